@@ -1,0 +1,157 @@
+//! The command line of `cronctl`. Its help and its manual page are made from this.
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Parser, Subcommand};
+
+use crate::layout::RootOption;
+use crate::schedule::{Moment, Span};
+
+/// See and control the jobs of cronward
+///
+/// JOB is a name or a glob, such as 'backup-*'; one that matches nothing is an error. The exit
+/// status is 0 if done, 1 if refused or failed, 2 for wrong usage, and 3 if no daemon is running.
+#[derive(Parser)]
+#[command(name = "cronctl", version)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub(super) root: RootOption,
+
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub(super) json: bool,
+
+    #[command(subcommand)]
+    pub(super) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Show health, counts, and whatever needs attention
+    Status {
+        /// Print one line and exit as a Nagios plugin does: 0 OK, 1 warning, 2 critical
+        #[arg(long)]
+        check: bool,
+    },
+    /// List jobs, with their last and next runs
+    List(Jobs),
+    /// Show every setting of a job, and where it came from
+    Show(SomeJobs),
+    /// Skip a job's due times until it is resumed; a run that is going goes on
+    Pause(SomeJobs),
+    /// Lift a pause
+    Resume(SomeJobs),
+    /// Run a job now, under its own rules
+    Trigger {
+        #[command(flatten)]
+        jobs: SomeJobs,
+        /// Run it even if it is paused
+        #[arg(long)]
+        force: bool,
+        /// Relay its output and exit status; 0 for any of its success_codes, 124 for a timeout
+        #[arg(short, long)]
+        wait: bool,
+    },
+    /// End a job's runs, or the run with this id, with all of their processes
+    Cancel(SomeJobs),
+    /// Wait until a job, or the run with this id, is not running
+    Wait {
+        #[command(flatten)]
+        jobs: SomeJobs,
+        /// Give up after this long, such as 5m, with exit status 1
+        #[arg(long, value_name = "DURATION")]
+        timeout: Option<Span>,
+    },
+    /// Show what ran, what did not, and why; newest first
+    History {
+        #[command(flatten)]
+        jobs: Jobs,
+        /// How many rows
+        #[arg(short = 'n', long, value_name = "N", default_value_t = 20)]
+        count: usize,
+    },
+    /// Show who paused, resumed, triggered or cancelled what, and which jobs came and went
+    Changes {
+        #[command(flatten)]
+        jobs: Jobs,
+        /// How many rows, up to 1000
+        #[arg(short = 'n', long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u16).range(..=1000))]
+        count: u16,
+    },
+    /// Print the output of a job's newest run, or of the run with this id
+    Logs {
+        /// A job's name, or a run's id
+        #[arg(value_name = "JOB|RUN")]
+        job: String,
+        /// Keep printing until the run has ended
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Read all files now and report their errors; changes also take effect without this
+    Reload {
+        /// Print nothing; the exit status tells whether there are errors
+        #[arg(short, long)]
+        quiet: bool,
+    },
+    /// Check job files, or with no FILE all that are installed; needs no daemon
+    Check {
+        /// A job file; one named cronward.toml is checked as host settings
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
+    /// Explain a schedule and print its next times; needs no daemon
+    Next(Next),
+}
+
+#[derive(Args, Clone)]
+pub(super) struct Jobs {
+    /// Names or globs
+    #[arg(value_name = "JOB")]
+    pub names: Vec<String>,
+    /// The jobs with this tag
+    #[arg(long = "tag", value_name = "TAG")]
+    pub tags: Vec<String>,
+}
+
+/// Like [`Jobs`], but not none.
+pub(super) struct SomeJobs(pub Jobs);
+
+impl clap::FromArgMatches for SomeJobs {
+    fn from_arg_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
+        Jobs::from_arg_matches(matches).map(Self)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &clap::ArgMatches) -> Result<(), clap::Error> {
+        self.0.update_from_arg_matches(matches)
+    }
+}
+
+impl Args for SomeJobs {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        Jobs::augment_args(command).mut_arg("names", |names| names.required_unless_present("tags"))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Jobs::augment_args_for_update(command)
+    }
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("what").args(["expression", "job"]).required(true).multiple(true))]
+pub(super) struct Next {
+    /// A schedule in quotes, such as '30 2 * * mon-fri' or 'every 15 minutes'
+    #[arg(value_name = "EXPR")]
+    pub expression: Option<String>,
+    /// How many times, up to 100000
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(..=100_000))]
+    pub count: u32,
+    /// Start after this time, such as 2027-03-01T09:00, rather than now
+    #[arg(long, value_name = "TIME")]
+    pub from: Option<Moment>,
+    /// Read the schedule in this IANA zone rather than the host's
+    #[arg(long, value_name = "ZONE")]
+    pub timezone: Option<String>,
+    /// The job whose name decides what H stands for; with no EXPR, use its installed schedule
+    #[arg(long, value_name = "NAME")]
+    pub job: Option<String>,
+}

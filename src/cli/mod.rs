@@ -1,0 +1,155 @@
+//! `cronctl`: the client, and the tools that need no daemon.
+
+mod arguments;
+mod check;
+mod control;
+mod history;
+mod jobs;
+mod logs;
+mod next;
+mod screen;
+mod status;
+
+use std::io;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+
+pub use arguments::Arguments;
+use arguments::Command;
+use screen::Screen;
+
+use crate::layout::Layout;
+use crate::protocol::{Client, ClientError, Method};
+
+/// How long a command that waits gives a daemon to come back.
+const RESTART_PATIENCE: Duration = Duration::from_secs(30);
+
+/// The exit status, or why there is none.
+type Outcome = Result<u8, Failure>;
+
+enum Failure {
+    Refused(String),
+    Client(ClientError),
+    Output(io::Error),
+}
+
+struct Session {
+    layout: Layout,
+    json: bool,
+    screen: Screen,
+    client: Option<Client>,
+}
+
+pub fn main() -> ExitCode {
+    let Arguments {
+        root,
+        json,
+        command,
+    } = Arguments::parse();
+    let mut session = Session {
+        layout: root.layout(),
+        json,
+        screen: Screen::new(),
+        client: None,
+    };
+    let outcome = session.run(command);
+    let flushed = session.screen.flush();
+
+    ExitCode::from(
+        match outcome.and_then(|status| Ok(flushed.map(|()| status)?)) {
+            Ok(status) => status,
+            // What a shell reports for a program that dies of SIGPIPE.
+            Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => 141,
+            Err(failure) => failure.report(),
+        },
+    )
+}
+
+impl Session {
+    fn run(&mut self, command: Command) -> Outcome {
+        match command {
+            Command::Status { check: false } => self.status(),
+            Command::Status { check: true } => self.status_for_monitor(),
+            Command::List(jobs) => self.list(jobs),
+            Command::Show(jobs) => self.show(jobs.0),
+            Command::Pause(jobs) => self.set_paused(jobs.0, true),
+            Command::Resume(jobs) => self.set_paused(jobs.0, false),
+            Command::Trigger { jobs, force, wait } => self.trigger(jobs.0, force, wait),
+            Command::Cancel(jobs) => self.cancel(jobs.0),
+            Command::Wait { jobs, timeout } => self.wait(jobs.0, timeout),
+            Command::History { jobs, count } => self.history(jobs, count),
+            Command::Changes { jobs, count } => self.changes(jobs, count),
+            Command::Logs { job, follow } => self.logs(job, follow),
+            Command::Reload { quiet } => self.reload(quiet),
+            Command::Check { files } => self.check(&files),
+            Command::Next(arguments) => self.next(arguments),
+        }
+    }
+
+    fn client(&mut self) -> Result<&mut Client, ClientError> {
+        let client = self
+            .client
+            .take()
+            .map_or_else(|| Client::connect(&self.layout.socket()), Ok)?;
+        Ok(self.client.insert(client))
+    }
+
+    fn call<M: Method>(&mut self, method: &M) -> Result<M::Reply, Failure> {
+        Ok(self.client()?.call(method)?)
+    }
+
+    /// Repeats `attempt` if the daemon goes away and comes back: runs outlive it, so waits do too.
+    fn across_restarts<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let mut deadline = None;
+        loop {
+            match attempt(self) {
+                Err(Failure::Client(ClientError::Disconnected)) => {
+                    deadline = Some(Instant::now() + RESTART_PATIENCE)
+                }
+                Err(Failure::Client(ClientError::NoDaemon(..)))
+                    if deadline.is_some_and(|deadline| Instant::now() < deadline) => {}
+                result => return result,
+            }
+            self.client = None;
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+}
+
+impl Failure {
+    /// Says what went wrong, and returns the exit status.
+    fn report(&self) -> u8 {
+        let (status, message) = match self {
+            Self::Refused(message) => (1, message.clone()),
+            Self::Client(error @ ClientError::NoDaemon(..)) => (
+                3,
+                format!("{error}; is it running? See `systemctl status cronward`"),
+            ),
+            Self::Client(error @ ClientError::Disconnected) => (3, error.to_string()),
+            Self::Client(error) => (1, error.to_string()),
+            Self::Output(error) => (
+                1,
+                format!("cannot write the output: {}", crate::sys::describe(error)),
+            ),
+        };
+        screen::tell(screen::BAD, "error", &message);
+        status
+    }
+}
+
+impl From<ClientError> for Failure {
+    fn from(error: ClientError) -> Self {
+        Self::Client(error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Output(error)
+    }
+}

@@ -1,0 +1,94 @@
+//! `next`.
+
+use std::sync::Arc;
+
+use chrono::SecondsFormat;
+
+use super::arguments::Next;
+use super::screen::{FAINT, STRONG, cell, plain};
+use super::{Failure, Outcome, Session};
+use crate::schedule::{Schedule, Timeline, Zone, Zones};
+use crate::source::{self, Catalog, GoodCopies};
+
+impl Session {
+    pub(super) fn next(&mut self, arguments: Next) -> Outcome {
+        let (schedule, zone) = self
+            .schedule_and_zone(&arguments)
+            .map_err(Failure::Refused)?;
+        let shown_in = schedule.own_zone().unwrap_or(&zone);
+        let from = arguments
+            .from
+            .map_or(self.screen.now, |from| from.in_zone(shown_in));
+        let timeline = Timeline::starting(&schedule, &zone, from);
+        let times = std::iter::successors(timeline.next(from), |due| timeline.next(*due));
+        let times: Vec<_> = times.take(arguments.count as usize).collect();
+
+        if self.json {
+            let times = times.iter().map(|due| {
+                shown_in
+                    .local(*due)
+                    .to_rfc3339_opts(SecondsFormat::AutoSi, false)
+            });
+            self.screen.json(&times.collect::<Vec<_>>())?;
+            return Ok(0);
+        }
+
+        let place = if schedule.own_zone().is_some() {
+            String::new()
+        } else {
+            format!(" ({})", zone.name())
+        };
+        self.screen.line(format_args!(
+            "{}{}",
+            cell(STRONG, schedule.describe()),
+            plain(place)
+        ))?;
+        let rows = times.iter().map(|due| {
+            [
+                plain(shown_in.local(*due).format("%a %F %T %:z")),
+                cell(FAINT, self.screen.relative(*due)),
+            ]
+        });
+        let rows: Vec<_> = rows.collect();
+        self.screen.table(None, rows)?;
+        if times.len() < arguments.count as usize && !schedule.follows_runs() {
+            self.screen.line(cell(
+                FAINT,
+                if times.is_empty() {
+                    "no due time is coming"
+                } else {
+                    "and no more"
+                },
+            ))?;
+        }
+        Ok(0)
+    }
+
+    fn schedule_and_zone(&self, arguments: &Next) -> Result<(Arc<Schedule>, Zone), String> {
+        let zones = &mut Zones::default();
+        let name = arguments.job.as_deref().unwrap_or_default();
+        let (schedule, zone) = match &arguments.expression {
+            Some(expression) => {
+                let schedule = Schedule::parse(&[expression], source::host_id().seed(name), zones);
+                (Arc::new(schedule.map_err(|(_, message)| message)?), None)
+            }
+            None => {
+                let jobs = Catalog::new(self.layout.clone(), GoodCopies::new())
+                    .scan()
+                    .jobs;
+                let job = jobs.iter().find(|job| &*job.name == name);
+                let job = job.ok_or_else(|| {
+                    format!("no installed file defines a job `{name}`; see `cronctl check`")
+                })?;
+                (Arc::clone(&job.schedule), Some(job.zone.clone()))
+            }
+        };
+
+        let zone = match (&arguments.timezone, zone) {
+            (Some(name), _) => zones.get(name)?,
+            (None, Some(zone)) => zone,
+            (None, None) => source::host_settings(&self.layout).zone(zones)?,
+        };
+        Ok((schedule, zone))
+    }
+}

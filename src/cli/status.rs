@@ -1,0 +1,188 @@
+//! `status` and `reload`.
+
+use serde_json::json;
+
+use super::screen::{BAD, GOOD, STRONG, WARY, cell, plain, roughly, style_of};
+use super::{Failure, Outcome, Session};
+use crate::job::Diagnostic;
+use crate::protocol::{Reload, Status, StatusReply};
+use crate::text::counted;
+
+/// As a Nagios plugin's exit status.
+#[derive(Clone, Copy)]
+enum Health {
+    Ok = 0,
+    Warning = 1,
+    Critical = 2,
+}
+
+fn health(status: &StatusReply) -> (Health, &'static str) {
+    if !status.degraded.is_empty() {
+        (Health::Critical, "degraded")
+    } else if status.stopping {
+        (Health::Warning, "stopping")
+    } else if status.failing > 0 || status.problems.iter().any(Diagnostic::is_error) {
+        (Health::Warning, "needs attention")
+    } else {
+        (Health::Ok, "healthy")
+    }
+}
+
+fn counts(status: &StatusReply) -> String {
+    let StatusReply {
+        jobs,
+        running,
+        paused,
+        failing,
+        ..
+    } = status;
+    format!(
+        "{}: {running} running, {paused} paused, {failing} failing",
+        counted(*jobs, "job")
+    )
+}
+
+impl Session {
+    pub(super) fn status(&mut self) -> Outcome {
+        let status = self.call(&Status {})?;
+        let (health, word) = health(&status);
+        if self.json {
+            let mut json = json!(status);
+            json["health"] = word.into();
+            self.screen.json(&json)?;
+            return Ok(0);
+        }
+
+        let screen = &mut self.screen;
+        let (word, up) = (
+            cell([GOOD, WARY, BAD][health as usize], word),
+            roughly(screen.now.since(status.started)),
+        );
+        screen.line(format_args!(
+            "cronward {}: {word} (pid {}, up {up}, {})",
+            plain(&status.version),
+            status.pid,
+            plain(&status.timezone)
+        ))?;
+        screen.line(counts(&status))?;
+        if let Some((job, due)) = status.next.as_ref().and_then(|job| Some((job, job.next?))) {
+            screen.line(format_args!(
+                "next: {} at {}",
+                plain(&job.name),
+                screen.time_and_relative(due)
+            ))?;
+        }
+        for trouble in &status.degraded {
+            screen.line(format_args!(
+                "{} {}",
+                cell(BAD, "degraded:"),
+                plain(trouble)
+            ))?;
+        }
+
+        let failing = status.attention.iter().filter_map(|job| {
+            let last = job.last.as_ref()?;
+            let (outcome, reason) = (
+                cell(style_of(last.outcome), last.outcome),
+                last.reason.as_deref().unwrap_or_default(),
+            );
+            Some([
+                cell(STRONG, &job.name),
+                outcome,
+                plain(screen.relative(last.time)),
+                plain(format_args!("run {}", last.id)),
+                plain(reason),
+            ])
+        });
+        let failing: Vec<_> = failing.collect();
+        if !failing.is_empty() {
+            screen.line("")?;
+            screen.table(None, failing)?;
+        }
+        if status.failing > status.attention.len() {
+            screen.line(format_args!(
+                "and {} more; see `cronctl list`",
+                status.failing - status.attention.len()
+            ))?;
+        }
+        if !status.problems.is_empty() {
+            screen.line("")?;
+            screen.diagnostics(&status.problems)?;
+        }
+        Ok(0)
+    }
+
+    pub(super) fn status_for_monitor(&mut self) -> Outcome {
+        let status = self.client().and_then(|client| {
+            client.set_timeout(Some(std::time::Duration::from_secs(10)));
+            client.call(&Status {})
+        });
+        let (health, summary) = match status {
+            Ok(status) => {
+                let failing = status.attention.iter().filter_map(|job| {
+                    Some(format!("{}: {}", job.name, job.last.as_ref()?.outcome))
+                });
+                let errors = status
+                    .problems
+                    .iter()
+                    .filter(|problem| problem.is_error())
+                    .map(|problem| format!("error in {}", problem.file));
+                let mut parts: Vec<String> = [counts(&status)]
+                    .into_iter()
+                    .chain(status.degraded.clone())
+                    .chain(failing)
+                    .chain(errors)
+                    .collect();
+                parts.dedup();
+                (health(&status).0, parts[..parts.len().min(6)].join("; "))
+            }
+            Err(error) => (Health::Critical, error.to_string()),
+        };
+
+        let word = ["OK", "WARNING", "CRITICAL"][health as usize];
+        match self.json {
+            true => self
+                .screen
+                .json(&json!({ "state": word, "summary": summary }))?,
+            // Nagios reads what follows a bar as measurements.
+            false => self.screen.line(plain(format_args!(
+                "CRONWARD {word} - {}",
+                summary.replace('|', "/")
+            )))?,
+        }
+        Ok(health as u8)
+    }
+
+    pub(super) fn reload(&mut self, quiet: bool) -> Outcome {
+        let reply = self.call(&Reload {})?;
+        let status = u8::from(reply.problems.iter().any(Diagnostic::is_error));
+        if self.json {
+            self.screen.json(&reply)?;
+        } else if !quiet {
+            self.report(reply.jobs, &reply.problems, "in force")?;
+        }
+        Ok(status)
+    }
+
+    /// Prints diagnostics and sums them up.
+    pub(super) fn report(
+        &mut self,
+        jobs: usize,
+        diagnostics: &[Diagnostic],
+        state: &str,
+    ) -> Result<(), Failure> {
+        let errors = diagnostics
+            .iter()
+            .filter(|diagnostic| diagnostic.is_error())
+            .count();
+        let verdict = if errors == 0 {
+            cell(GOOD, "no errors")
+        } else {
+            cell(BAD, counted(errors, "error"))
+        };
+        self.screen.diagnostics(diagnostics)?;
+        Ok(self
+            .screen
+            .line(format_args!("{} {state}, {verdict}", counted(jobs, "job")))?)
+    }
+}

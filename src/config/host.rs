@@ -1,0 +1,120 @@
+//! The host's settings file.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::jobs::shared_layer;
+use super::reader::{self, Reader, Value};
+use super::{Context, Reading};
+use crate::job::{Layer, Origin, Size};
+use crate::schedule::{Span, Zone, Zones};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostSettings {
+    pub timezone: Option<String>,
+    pub shutdown_timeout: Span,
+    pub defaults: Arc<Layer>,
+    pub history: Retention,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Retention {
+    pub keep: Span,
+    pub max_size: Size,
+    pub max_output: Size,
+}
+
+impl Default for HostSettings {
+    fn default() -> Self {
+        Self {
+            timezone: None,
+            shutdown_timeout: Span::secs(30),
+            defaults: Arc::default(),
+            history: Retention::default(),
+        }
+    }
+}
+
+impl HostSettings {
+    pub fn zone(&self, zones: &mut Zones) -> Result<Zone, String> {
+        match &self.timezone {
+            Some(name) => zones.get(name),
+            None => zones.host(),
+        }
+    }
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self {
+            keep: Span::secs(30 * 86_400),
+            max_size: Size(1 << 30),
+            max_output: Size(16 << 20),
+        }
+    }
+}
+
+pub fn read_host_settings(
+    path: &Path,
+    bytes: &[u8],
+    context: &mut Context<'_>,
+) -> Reading<HostSettings> {
+    reader::read(path, bytes, context, |reader, document| {
+        let mut host = HostSettings::default();
+        for (key, value) in document {
+            match key.get_ref().as_ref() {
+                name @ "timezone" => {
+                    let span = value.span();
+                    host.timezone = reader.value(name, value, "\"Europe/Berlin\"");
+                    host.timezone
+                        .iter()
+                        .for_each(|zone| reader.check_zone(span.clone(), zone));
+                }
+                name @ "shutdown_timeout" => set(
+                    &mut host.shutdown_timeout,
+                    reader.value(name, value, "\"30s\""),
+                ),
+                name @ "defaults" => {
+                    let origin = Origin::Defaults { path: path.into() };
+                    host.defaults = Arc::new(shared_layer(reader, value, name, origin));
+                }
+                "history" => host.history = retention(reader, value),
+                name @ ("job" | "override") => {
+                    let help = "move it to a file in /etc/cronward/jobs.d";
+                    reader.error(
+                        key.span(),
+                        format!("`{name}` does not belong here"),
+                        Some(help.into()),
+                    );
+                }
+                _ => reader.unknown_key(
+                    &key,
+                    ["timezone", "shutdown_timeout", "defaults", "history"],
+                ),
+            }
+        }
+        host
+    })
+}
+
+fn retention(reader: &mut Reader<'_, '_>, table: Value<'_>) -> Retention {
+    let mut history = Retention::default();
+    for (key, value) in reader.entries(table, "history") {
+        match key.get_ref().as_ref() {
+            name @ "keep" => set(&mut history.keep, reader.value(name, value, "\"30d\"")),
+            name @ "max_size" => set(&mut history.max_size, reader.value(name, value, "\"1GiB\"")),
+            name @ "max_output" => set(
+                &mut history.max_output,
+                reader.value(name, value, "\"16MiB\""),
+            ),
+            _ => reader.unknown_key(&key, ["keep", "max_size", "max_output"]),
+        }
+    }
+    history
+}
+
+fn set<T>(setting: &mut T, read: Option<T>) {
+    if let Some(value) = read {
+        *setting = value;
+    }
+}

@@ -1,0 +1,201 @@
+//! Methods that look at the jobs in force.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::selection::{Selection, visible_job, visible_jobs};
+use crate::daemon::Daemon;
+use crate::engine::JobView;
+use crate::job::{Job, Origin, Severity};
+use crate::protocol::*;
+
+/// How many failing jobs `Status` names.
+const ATTENTION: usize = 20;
+const HIDDEN: &str = "(hidden)";
+
+#[derive(Default)]
+pub(in crate::daemon) struct Tally {
+    pub jobs: usize,
+    pub paused: usize,
+    pub failing: usize,
+}
+
+pub(in crate::daemon) fn tally<'a>(jobs: impl Iterator<Item = JobView<'a>>) -> Tally {
+    jobs.fold(Tally::default(), |sum, view| Tally {
+        jobs: sum.jobs + 1,
+        paused: sum.paused + usize::from(view.state.pause.is_some()),
+        failing: sum.failing + usize::from(is_failing(&view)),
+    })
+}
+
+fn is_failing(view: &JobView<'_>) -> bool {
+    view.state
+        .last
+        .as_ref()
+        .is_some_and(|last| last.outcome.is_trouble())
+        && view.job.settings.enabled
+}
+
+impl Daemon {
+    pub(super) fn status(&self, caller: &Caller) -> StatusReply {
+        let (engine, loaded) = (self.engine.borrow(), self.loaded.borrow());
+        let Tally {
+            jobs,
+            paused,
+            failing,
+        } = tally(visible_jobs(&engine, caller));
+        let will_run = |view: &JobView<'_>| {
+            view.state.pause.is_none() && caller.visible().includes(view.job.source.owner)
+        };
+        let problems = loaded
+            .problems
+            .iter()
+            .filter(|problem| problem.severity != Severity::Note);
+        StatusReply {
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            started: self.started,
+            timezone: loaded.zone.name().into(),
+            stopping: engine.is_stopping(),
+            jobs,
+            paused,
+            running: self.going(caller, |_| true).len(),
+            failing,
+            attention: visible_jobs(&engine, caller)
+                .filter(is_failing)
+                .take(failing.min(ATTENTION))
+                .map(|view| self.summary(&view))
+                .collect(),
+            next: engine
+                .agenda()
+                .map(|(_, view)| view)
+                .find(will_run)
+                .map(|view| self.summary(&view)),
+            degraded: self.degraded(),
+            problems: problems
+                .filter_map(|problem| caller.redact(problem, None))
+                .take(PAGE)
+                .collect(),
+        }
+    }
+
+    pub(super) fn list(
+        &self,
+        caller: &Caller,
+        List { jobs, tags, after }: List,
+    ) -> Result<ListReply, Error> {
+        let selection = Selection::from((jobs, tags));
+        let names = (!selection.is_empty())
+            .then(|| self.select(caller, &selection))
+            .transpose()?;
+        let engine = self.engine.borrow();
+        let mut views = engine
+            .jobs_after(after.as_deref().unwrap_or_default())
+            .filter(|view| {
+                caller.visible().includes(view.job.source.owner)
+                    && names
+                        .as_ref()
+                        .is_none_or(|names| names.contains(&view.job.name))
+            });
+        let jobs = views
+            .by_ref()
+            .take(PAGE)
+            .map(|view| self.summary(&view))
+            .collect();
+        Ok(ListReply {
+            jobs,
+            more: views.next().is_some(),
+        })
+    }
+
+    pub(super) fn show(&self, caller: &Caller, name: &str) -> Result<ShowReply, Error> {
+        let engine = self.engine.borrow();
+        let view = visible_job(&engine, caller, name)?;
+        let job = view.job;
+
+        let schedule = match &job.schedule.expressions().collect::<Vec<_>>()[..] {
+            [one] => json!(one),
+            several => json!(several),
+        };
+        let values = [("schedule", schedule), ("command", json!(job.command))]
+            .into_iter()
+            .chain(job.settings.values());
+        let setting = |(key, value): (&str, Value)| {
+            let value = if caller.may_see_secrets(job.source.owner) {
+                value
+            } else {
+                without_secrets(key, value)
+            };
+            ShownSetting {
+                key: key.into(),
+                value: value.to_string(),
+                from: origins(job, key),
+            }
+        };
+        Ok(ShowReply {
+            job: self.summary(&view),
+            words: job.schedule.describe(),
+            upcoming: view.upcoming().take(5).collect(),
+            settings: values.map(setting).collect(),
+        })
+    }
+
+    fn summary(&self, view: &JobView<'_>) -> JobSummary {
+        let (job, settings) = (view.job, &view.job.settings);
+        JobSummary {
+            name: Arc::clone(&job.name),
+            source: job.source.path.display().to_string(),
+            line: job.line,
+            schedule: job.schedule.expressions().collect::<Vec<_>>().join("; "),
+            timezone: job.schedule.own_zone().unwrap_or(&job.zone).name().into(),
+            user: settings
+                .user
+                .as_ref()
+                .map_or(&self.user, |user| &user.0)
+                .clone(),
+            enabled: settings.enabled,
+            paused: view.state.pause.is_some(),
+            pause: view.state.pause.as_deref().cloned(),
+            next: view.next,
+            running: view.running().collect(),
+            last: view.state.last.as_deref().cloned(),
+            description: settings
+                .description
+                .as_ref()
+                .map(|description| description.0.clone()),
+            tags: settings.tags.0.clone(),
+        }
+    }
+}
+
+fn without_secrets(key: &str, value: Value) -> Value {
+    match (key, value) {
+        ("env", Value::Object(variables)) => variables
+            .into_iter()
+            .map(|(name, _)| (name, HIDDEN))
+            .collect(),
+        ("stdin", input) if input != "" => HIDDEN.into(),
+        (_, value) => value,
+    }
+}
+
+/// The places that decide a key: for `env` all that give it, for any other the strongest.
+fn origins(job: &Job, key: &str) -> Vec<String> {
+    let layers = job.settings.layers.iter().filter(|layer| layer.gives(key));
+    let mut places: Vec<String> = layers
+        .map(|layer| match &layer.origin {
+            Origin::Job => format!("{}:{}", job.source.path.display(), job.line),
+            Origin::Defaults { path } => format!("[defaults] in {}", path.display()),
+            Origin::Override {
+                pattern,
+                path,
+                line,
+            } => format!("[override.\"{pattern}\"] in {}:{line}", path.display()),
+        })
+        .collect();
+    if key != "env" {
+        places.drain(..places.len().saturating_sub(1));
+    }
+    places
+}

@@ -1,0 +1,52 @@
+//! The methods of `io.cronward`.
+
+mod control;
+mod inspect;
+mod records;
+mod selection;
+
+use std::rc::Rc;
+
+pub(super) use inspect::tally;
+
+use super::Daemon;
+use super::server::Exchange;
+use crate::protocol::*;
+
+impl Daemon {
+    /// `None` if there is no such method.
+    pub(super) async fn dispatch(
+        self: &Rc<Self>,
+        name: &str,
+        exchange: &mut Exchange<'_>,
+    ) -> Option<Result<(), Error>> {
+        macro_rules! answer {
+            ($($method:ident($call:pat) => $reply:expr,)+) => {
+                match name {
+                    $($method::NAME => Some(async {
+                        let $call: $method = exchange.accept()?;
+                        let reply: <$method as Method>::Reply = $reply;
+                        exchange.reply(&reply, false).await
+                    }.await),)+
+                    _ => None,
+                }
+            };
+        }
+
+        let caller = exchange.caller;
+        answer! {
+            Status(_) => self.status(caller),
+            List(call) => self.list(caller, call)?,
+            Show(call) => self.show(caller, &call.job)?,
+            Pause(call) => self.set_paused(caller, (call.jobs, call.tags).into(), true).await?,
+            Resume(call) => self.set_paused(caller, (call.jobs, call.tags).into(), false).await?,
+            Trigger(call) => self.trigger(caller, call).await?,
+            Cancel(call) => self.cancel_runs(caller, (call.jobs, call.tags).into()).await?,
+            Wait(call) => exchange.unless_abandoned(self.wait(caller, call)).await??,
+            History(call) => self.history(caller, call).await?,
+            Changes(call) => self.changes(caller, call).await?,
+            Logs(call) => self.logs(exchange, call).await?,
+            Reload(_) => self.reload().await.map_err(|_| "the daemon is stopping".to_string())?,
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Puts what the files say in force.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::oneshot;
+
+use super::watcher::Update;
+use super::{Daemon, Loaded, Part};
+use crate::job::{Diagnostic, Severity};
+use crate::protocol::ReloadReply;
+use crate::store::Write;
+use crate::{log, sys};
+
+/// Jobs that are loaded between two looks at the timer.
+const STEP: usize = 100;
+
+impl Daemon {
+    pub(super) fn load_first(self: &Rc<Self>, mut update: Update) {
+        self.take_in(&mut update);
+        self.decide(|engine, now| engine.load_first(now, update.scan.jobs));
+    }
+
+    pub(super) async fn follow_files(self: Rc<Self>, mut updates: UnboundedReceiver<Update>) {
+        while let Some(mut update) = updates.recv().await {
+            self.take_in(&mut update);
+            let Update { scan, askers, .. } = update;
+
+            let mut changed = false;
+            for names in scan.removed.chunks(STEP) {
+                changed |= self.decide(|engine, now| {
+                    names.iter().filter(|name| engine.unload(now, name)).count() > 0
+                });
+                tokio::task::yield_now().await;
+            }
+            for jobs in scan.jobs.chunks(STEP) {
+                changed |= self.decide(|engine, now| {
+                    jobs.iter()
+                        .filter(|job| engine.load(now, Arc::clone(job)))
+                        .count()
+                        > 0
+                });
+                tokio::task::yield_now().await;
+            }
+            drop(scan);
+
+            if !askers.is_empty() {
+                let _ = self.synced().await;
+                self.manager.reloaded();
+            }
+            for asker in askers {
+                let (jobs, problems) = (
+                    self.engine.borrow().jobs().count(),
+                    self.loaded.borrow().problems.clone(),
+                );
+                let _ = asker.send(ReloadReply {
+                    changed,
+                    jobs,
+                    problems,
+                });
+            }
+            sys::release_memory();
+        }
+    }
+
+    pub(super) fn reload(&self) -> oneshot::Receiver<ReloadReply> {
+        self.manager.reloading();
+        self.watcher.reload()
+    }
+
+    /// Everything but the jobs.
+    fn take_in(&self, update: &mut Update) {
+        let scan = &mut update.scan;
+        let copies = scan
+            .copies
+            .drain(..)
+            .map(|(place, copy)| Write::Copy(place, copy));
+        self.store.write(
+            copies
+                .chain([Write::Retention(scan.host.history)])
+                .collect(),
+        );
+
+        let problems = std::mem::take(&mut scan.diagnostics);
+        log_new(&problems, &self.loaded.borrow().problems);
+        *self.loaded.borrow_mut() = Loaded {
+            host: scan.host.clone(),
+            zone: scan.zone.clone(),
+            problems,
+        };
+        self.report(
+            Part::Watches,
+            update.watch_error.take().into_iter().collect(),
+        );
+        self.manager.status_changed();
+    }
+}
+
+fn log_new(problems: &[Diagnostic], before: &[Diagnostic]) {
+    let before: HashSet<&Diagnostic> = before.iter().collect();
+    for problem in problems.iter().filter(|problem| !before.contains(problem)) {
+        match problem.severity {
+            Severity::Error => log::error(problem.to_string()),
+            Severity::Warning => log::warning(problem.to_string()),
+            Severity::Note => {}
+        }
+    }
+}

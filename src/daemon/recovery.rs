@@ -1,0 +1,125 @@
+//! The runs that the last daemon left open.
+//!
+//! | Left behind | Meaning |
+//! |---|---|
+//! | a last word in the control state | it only has to reach the history |
+//! | a record with a result | it ended while no daemon ran |
+//! | a record of this boot, started | it is going, or its keeper died: adopt it |
+//! | a record of this boot, not started | revoke it; its due time is still open |
+//! | a record of another boot, or an intent alone | it may have started: lost |
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::rc::Rc;
+
+use super::Daemon;
+use super::conclusion::conclude;
+use super::scheduler::now;
+use crate::job::{Cause, Outcome, Run, RunId};
+use crate::keeper::{Entry, Record};
+use crate::layout::Layout;
+use crate::store::{self, Row, Write};
+
+pub(super) enum Found {
+    Settled(Row),
+    Ended(Run),
+    Going(Run, Record),
+    Unstarted(Run),
+    /// A record that says nothing, or that has been dealt with already.
+    Void(RunId),
+}
+
+impl Found {
+    pub fn id(&self) -> RunId {
+        match self {
+            Self::Settled(Row { run, .. })
+            | Self::Ended(run)
+            | Self::Going(run, _)
+            | Self::Unstarted(run) => run.id,
+            Self::Void(id) => *id,
+        }
+    }
+}
+
+pub(super) fn find(layout: &Layout, boot: &str, mut open: BTreeMap<RunId, Row>) -> Vec<Found> {
+    let recorded = [layout.records(), layout.results()]
+        .into_iter()
+        .flat_map(|folder| store::numbered_files(&folder));
+    let ids: BTreeSet<RunId> = recorded.map(RunId).chain(open.keys().copied()).collect();
+    ids.into_iter()
+        .map(|id| judge(layout, boot, id, open.remove(&id)))
+        .collect()
+}
+
+fn judge(layout: &Layout, boot: &str, id: RunId, open: Option<Row>) -> Found {
+    let lost = |run: Run| {
+        run.with_outcome(
+            Outcome::Lost,
+            "the host went down while it was running or about to start",
+        )
+    };
+    let read = |folder: std::path::PathBuf| {
+        let path = folder.join(id.to_string());
+        let record = Record::open(&path)
+            .or_else(|_| fs::File::open(&path).map(Record::from))
+            .ok()?;
+        Some((record.header::<Run>().ok()?, record))
+    };
+    // The copy is made first, so it has a result whenever the record does.
+    let copy = read(layout.results()).filter(|(_, copy)| copy.status().ending.is_some());
+
+    let (has_intent, ((made_in, run, spec), record)) =
+        match (open, copy.or_else(|| read(layout.records()))) {
+            (Some(row), _) if row.run.outcome.is_final() => return Found::Settled(row),
+            (Some(intent), None) => return Found::Ended(lost(intent.run)),
+            (None, None) => return Found::Void(id),
+            (intent, Some(recorded)) => (intent.is_some(), recorded),
+        };
+
+    if made_in == boot && record.status().started.is_none() {
+        let _ = record.append(&Entry::Revoked);
+    }
+    let status = record.status();
+    let started = status.started.map(|start| start.time.into());
+    match status {
+        _ if status.ending.is_some() => Found::Ended(conclude(run, &spec, status, now().wall)),
+        _ if made_in != boot && (has_intent || started.is_some()) => {
+            Found::Ended(lost(Run { started, ..run }))
+        }
+        _ if started.is_some() => Found::Going(
+            Run {
+                started,
+                outcome: Outcome::Running,
+                ..run
+            },
+            record,
+        ),
+        // Without an intent it was either withdrawn, or nothing stored since has passed its due time.
+        _ if has_intent || run.cause == Cause::Boot => Found::Unstarted(run),
+        _ => Found::Void(id),
+    }
+}
+
+impl Daemon {
+    pub(super) fn recover(self: &Rc<Self>, mut found: Vec<Found>) {
+        // Unstarted runs are judged against the marks as they were stored.
+        found.sort_by_key(|found| !matches!(found, Found::Unstarted(_)));
+        let mut writes = Vec::new();
+        self.decide(|engine, now| {
+            for found in found {
+                match found {
+                    Found::Unstarted(run) => engine.recover_unstarted(now, run),
+                    Found::Ended(run) => engine.recover(now, run),
+                    Found::Going(run, record) => {
+                        engine.recover(now, run.clone());
+                        writes.extend([Write::Intent(run.clone()), Write::Started(run.clone())]);
+                        self.adopt(run, record);
+                    }
+                    Found::Settled(row) => writes.push(Write::Finished(row)),
+                    Found::Void(id) => writes.push(Write::Withdrawn(id)),
+                }
+            }
+        });
+        self.store.write(writes);
+    }
+}

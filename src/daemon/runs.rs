@@ -1,0 +1,302 @@
+//! The runs that are prepared or going: their records, and the links to their keepers.
+
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::Notify;
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
+
+use super::conclusion::conclude;
+use super::{Daemon, Part};
+use crate::job::{Job, Outcome, Run, RunId};
+use crate::keeper::{DOORBELL, Entry, Record, SETUP_LIMIT, Spec, Start};
+use crate::sys::{self, clock, poll, tree};
+
+/// A keeper that has not started its job by then never will. It covers both of the keeper's own limits.
+const START_LIMIT: Duration = Duration::from_secs(2 * SETUP_LIMIT as u64 + 30);
+
+pub(super) struct Live {
+    pub run: Run,
+    /// `None` if not even a record in memory could be made.
+    record: Option<Rc<Record>>,
+    link: Option<Rc<AsyncFd<UnixStream>>>,
+    /// The engine has said go.
+    is_wanted: bool,
+    /// Its intent is on disk, or is no longer waited for.
+    is_cleared: bool,
+    is_sent: bool,
+    /// The first keeper that ends without starting the job is replaced.
+    has_second_try: bool,
+    cancelled: Rc<Notify>,
+    /// Background children still hold its output open.
+    pub lingering: bool,
+}
+
+impl Live {
+    fn new(run: Run, record: Option<Rc<Record>>) -> Self {
+        let cancelled = Rc::default();
+        Self {
+            run,
+            record,
+            link: None,
+            is_wanted: false,
+            is_cleared: false,
+            is_sent: false,
+            has_second_try: true,
+            cancelled,
+            lingering: false,
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.is_wanted
+    }
+}
+
+impl Drop for Live {
+    /// For a run that is only prepared, this is what calls it off.
+    fn drop(&mut self) {
+        if let Some(link) = &self.link {
+            let _ = link.get_ref().shutdown(std::net::Shutdown::Both);
+        }
+    }
+}
+
+impl Daemon {
+    pub(super) fn prepare(self: &Rc<Self>, run: &Run, job: &Job) {
+        let (spec, path) = (
+            self.spec(run, job),
+            self.layout.records().join(run.id.to_string()),
+        );
+        let on_disk = Record::create(Some(&path), &self.boot, run, &spec);
+        let trouble = on_disk.as_ref().err().map(|error| {
+            format!(
+                "cannot write to {}: {}; after a restart, runs that are going will be lost",
+                self.layout.records().display(),
+                sys::describe(error)
+            )
+        });
+        self.report(Part::Records, trouble.into_iter().collect());
+
+        let record = on_disk.or_else(|_| Record::create(None, &self.boot, run, &spec));
+        let mut live = Live::new(run.clone(), record.ok().map(Rc::new));
+        // If this fails, it is tried again at the due time.
+        let _ = self.launch(&mut live);
+        self.runs.borrow_mut().insert(run.id, live);
+    }
+
+    fn launch(self: &Rc<Self>, live: &mut Live) -> io::Result<()> {
+        let record = live
+            .record
+            .clone()
+            .ok_or_else(|| io::Error::other("no room for its record"))?;
+        let link = Rc::new(poll::register(
+            self.launcher.launch(&record)?,
+            Interest::READABLE,
+        )?);
+        live.link = Some(Rc::clone(&link));
+
+        let (daemon, id, cancelled) = (Rc::clone(self), live.run.id, Rc::clone(&live.cancelled));
+        spawn_local(async move {
+            let closed = || link.async_io(Interest::READABLE, |mut link| link.read(&mut [0]));
+            let interrupted = tokio::select! {
+                _ = closed() => false,
+                () = sleep(START_LIMIT) => true,
+                () = cancelled.notified() => true,
+            };
+            // A keeper that hangs before the start is not waited for.
+            if !(interrupted && record.append(&Entry::Revoked).is_ok() && record.status().revoked) {
+                let _ = closed().await;
+            }
+            daemon.keeper_is_done(id).await;
+        });
+        Ok(())
+    }
+
+    pub(super) fn go(self: &Rc<Self>, run: &Run) {
+        self.advance(run.id, |live| {
+            live.is_wanted = true;
+            live.run.clone_from(run);
+        });
+    }
+
+    pub(super) fn clear_to_go(self: &Rc<Self>, id: RunId) {
+        self.advance(id, |live| live.is_cleared = true);
+    }
+
+    /// A run that the engine has started must not be left waiting when the daemon exits.
+    pub(super) fn release_all(self: &Rc<Self>) {
+        let ids: Vec<RunId> = self.runs.borrow().keys().copied().collect();
+        ids.into_iter().for_each(|id| self.clear_to_go(id));
+    }
+
+    /// Sends go once the run is both wanted and cleared.
+    fn advance(self: &Rc<Self>, id: RunId, change: impl FnOnce(&mut Live)) {
+        let mut runs = self.runs.borrow_mut();
+        let Some(live) = runs.get_mut(&id) else {
+            return;
+        };
+        change(live);
+        if live.is_sent || !live.is_wanted || !live.is_cleared {
+            return;
+        }
+
+        live.is_sent = true;
+        if live.link.is_none() {
+            live.has_second_try = false;
+            if let Err(error) = self.launch(live) {
+                let reason = format!("cannot start a keeper: {}", sys::describe(&error));
+                let (daemon, run) = (
+                    Rc::clone(self),
+                    Run {
+                        started: None,
+                        ..live.run.clone()
+                    }
+                    .with_outcome(Outcome::Failure, reason),
+                );
+                spawn_local(async move { daemon.decide(|engine, now| engine.finish(now, run)) });
+            }
+        }
+        // If the keeper has died, the link's task finds out.
+        let _ = live.link.as_ref().map(|link| link.get_ref().write(&[1]));
+    }
+
+    pub(super) fn cancel(&self, id: RunId, reason: String) {
+        let runs = self.runs.borrow();
+        let Some(Live {
+            record: Some(record),
+            cancelled,
+            ..
+        }) = runs.get(&id)
+        else {
+            return;
+        };
+        if record.status().cancel.is_none() {
+            let _ = record.append(&Entry::Cancel { reason });
+        }
+        record
+            .status()
+            .started
+            .iter()
+            .for_each(|start| start.keeper.signal(DOORBELL));
+        cancelled.notify_one();
+    }
+
+    /// Takes over a run that an earlier daemon started.
+    pub(super) fn adopt(self: &Rc<Self>, run: Run, record: Record) {
+        let id = run.id;
+        let mut live = Live::new(run, Some(Rc::new(record)));
+        (live.is_wanted, live.is_cleared, live.is_sent) = (true, true, true);
+        self.runs.borrow_mut().insert(id, live);
+
+        // Nothing can poll for a file lock, so a thread waits for each.
+        let (daemon, path) = (Rc::clone(self), self.layout.records().join(id.to_string()));
+        let (done, is_done) = tokio::sync::oneshot::channel();
+        let wait = move || done.send(Record::open(&path).map(|record| record.wait_for_keeper()));
+        let _ = std::thread::Builder::new()
+            .name("adopted".into())
+            .stack_size(64 << 10)
+            .spawn(wait);
+        spawn_local(async move {
+            let _ = is_done.await;
+            daemon.keeper_is_done(id).await;
+        });
+    }
+
+    /// The keeper has written the result, given up, or died.
+    async fn keeper_is_done(self: &Rc<Self>, id: RunId) {
+        let Some((record, cancelled)) = self.end_link(id) else {
+            return;
+        };
+        let (spec, mut status) = (record.spec().unwrap_or_default(), record.status());
+        if let (Some(start), None) = (status.started, &status.ending) {
+            outlast(start, &spec, &record, &cancelled).await;
+            status = record.status();
+        }
+
+        let run = self.runs.borrow_mut().get_mut(&id).map(|live| {
+            live.lingering = status
+                .ending
+                .as_ref()
+                .is_some_and(|ending| ending.lingering);
+            live.run.clone()
+        });
+        if let Some(run) = run {
+            self.decide(|engine, now| engine.finish(now, conclude(run, &spec, status, now.wall)));
+        }
+    }
+
+    /// Returns what is needed to conclude the run, unless it is to get another keeper.
+    fn end_link(self: &Rc<Self>, id: RunId) -> Option<(Rc<Record>, Rc<Notify>)> {
+        let mut runs = self.runs.borrow_mut();
+        let live = runs.get_mut(&id)?;
+        live.link = None;
+        let (record, cancelled) = (live.record.clone()?, Rc::clone(&live.cancelled));
+        let status = record.status();
+
+        // What failed ahead of time, such as a missing folder, may be mended by the due time.
+        let may_retry = status.started.is_none() && !status.revoked && live.has_second_try;
+        if may_retry || !live.is_wanted {
+            drop(runs);
+            self.advance(id, |live| live.is_sent = false);
+            return None;
+        }
+        live.is_sent = true;
+        Some((record, cancelled))
+    }
+
+    pub(super) fn longest_kill_after(&self) -> Duration {
+        let runs = self.runs.borrow();
+        let specs = runs
+            .values()
+            .filter_map(|live| live.record.as_ref()?.spec().ok());
+        specs.map(|spec| spec.kill_after).max().unwrap_or_default()
+    }
+}
+
+/// A job whose keeper has died counts as running while its process lives. Its timeout and a cancel
+/// still end it, with as much of its tree as can be found.
+async fn outlast(start: Start, spec: &Spec, record: &Record, cancelled: &Notify) {
+    let ended = || async {
+        while start.job.is_alive() {
+            match start.job.watch().and_then(|process| {
+                process
+                    .map(|process| poll::register(process, Interest::READABLE))
+                    .transpose()
+            }) {
+                Ok(Some(process)) => drop(process.readable().await),
+                Ok(None) => {}
+                Err(_) => sleep(Duration::from_secs(1)).await,
+            }
+        }
+    };
+
+    let left = match (record.status().cancel, spec.timeout) {
+        (Some(_), _) => Duration::ZERO,
+        (None, timeout) => timeout.map_or(Duration::MAX, |timeout| {
+            (start.uptime + timeout).saturating_sub(clock::uptime())
+        }),
+    };
+    tokio::select! {
+        _ = timeout(left, ended()) => {}
+        () = cancelled.notified() => {}
+    }
+
+    let job = Pid::from_raw(start.job.pid);
+    for (signal, patience) in [
+        (Signal::SIGTERM, spec.kill_after),
+        (Signal::SIGKILL, Duration::MAX),
+    ] {
+        if start.job.is_alive() {
+            tree::signal_tree(job, Some(job), signal);
+            let _ = timeout(patience, ended()).await;
+        }
+    }
+}

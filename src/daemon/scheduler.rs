@@ -1,0 +1,212 @@
+//! Wakes the engine on time, and carries out what it decides.
+
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use tokio::io::unix::AsyncFd;
+use tokio::task::spawn_local;
+
+use super::Daemon;
+use crate::engine::{Action, Engine, Now};
+use crate::job::{Change, Outcome, Run};
+use crate::log::{self, Entry, Level};
+use crate::schedule::Timestamp;
+use crate::store::{Row, Write};
+use crate::sys::{self, clock, poll};
+
+/// How long a run waits for its intent to reach the disk.
+const SYNC_DEADLINE: Duration = Duration::from_secs(1);
+/// With nothing to do the timer is still set, since only then does it report a step of the clock.
+const IDLE: Duration = Duration::from_secs(86_400);
+
+pub(super) fn now() -> Now {
+    loop {
+        // A pause between reading the two clocks would look like a step.
+        let (uptime, wall) = (clock::uptime(), SystemTime::now());
+        if clock::uptime() - uptime < Duration::from_millis(100) {
+            return Now {
+                wall: wall.into(),
+                uptime,
+            };
+        }
+    }
+}
+
+pub(super) struct Alarm(AsyncFd<clock::Alarm>);
+
+impl Alarm {
+    pub fn new() -> std::io::Result<Self> {
+        poll::register(clock::Alarm::new()?, tokio::io::Interest::READABLE).map(Self)
+    }
+
+    fn set(&self, time: Timestamp) {
+        let alarm = self.0.get_ref();
+        let set = alarm.set(time.into()).and_then(|undisturbed| {
+            if undisturbed {
+                Ok(true)
+            } else {
+                alarm.set(SystemTime::UNIX_EPOCH)
+            }
+        });
+        if let Err(error) = set {
+            log::error(format!("cannot set the timer: {}", sys::describe(&error)));
+        }
+    }
+
+    async fn wait(&self) {
+        let _ = self
+            .0
+            .async_io(tokio::io::Interest::READABLE, clock::Alarm::acknowledge)
+            .await;
+    }
+}
+
+impl Daemon {
+    /// The watchdog is fed here and nowhere else, so it vouches for the timer and the engine.
+    pub(super) async fn keep_time(self: Rc<Self>) {
+        loop {
+            self.alarm.wait().await;
+            self.decide(|engine, now| {
+                engine.tick(now);
+                self.manager.feed_watchdog(now);
+            });
+            // With more to prepare, the alarm is due again at once.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Lets the engine decide something, and does what it says.
+    pub(super) fn decide<T>(self: &Rc<Self>, decision: impl FnOnce(&mut Engine, Now) -> T) -> T {
+        let now = now();
+        let result = decision(&mut self.engine.borrow_mut(), now);
+        let actions = self.engine.borrow_mut().take_actions();
+        self.perform(actions);
+
+        let wakes = [
+            self.engine.borrow().next_wake(),
+            self.manager.watchdog_due(now),
+        ];
+        self.alarm
+            .set(wakes.into_iter().flatten().min().unwrap_or(now.wall + IDLE));
+        result
+    }
+
+    fn perform(self: &Rc<Self>, actions: Vec<Action>) {
+        if actions.is_empty() {
+            return;
+        }
+
+        // Prepared runs go before any bookkeeping.
+        for action in &actions {
+            if let Action::Go(run) = action {
+                self.go(run);
+            }
+        }
+
+        let (mut writes, mut prepared) = (Vec::new(), Vec::new());
+        for action in actions {
+            match action {
+                Action::Prepare(run, job) => {
+                    self.prepare(&run, &job);
+                    prepared.push(run.id);
+                    writes.push(Write::Intent(run));
+                }
+                Action::Go(run) => {
+                    self.go(&run);
+                    Entry::new(Level::Info, format!("run {} started", run.id))
+                        .job(&run.job)
+                        .run(run.id.0)
+                        .log();
+                    writes.push(Write::Started(run));
+                }
+                Action::Abort(id) => {
+                    self.runs.borrow_mut().remove(&id);
+                    writes.push(Write::Withdrawn(id));
+                }
+                Action::Cancel(id, reason) => self.cancel(id, reason),
+                Action::Record(run) => {
+                    log_row(&run);
+                    let live = self.runs.borrow_mut().remove(&run.id);
+                    writes.push(Write::Finished(Row {
+                        run,
+                        growing: live.is_some_and(|live| live.lingering),
+                    }));
+                    self.run_ended.notify_waiters();
+                }
+                Action::Save(name, state) => writes.push(Write::State(name, state)),
+                Action::Note(change) => {
+                    log_change(&change);
+                    writes.push(Write::Change(change));
+                }
+            }
+        }
+        self.store.write(writes);
+        self.manager.status_changed();
+
+        if !prepared.is_empty() {
+            let (daemon, synced) = (Rc::clone(self), self.synced());
+            spawn_local(async move {
+                // Without the disk, the record under /run still keeps a run from being repeated.
+                let _ = synced.await;
+                prepared.into_iter().for_each(|id| daemon.clear_to_go(id));
+            });
+        }
+    }
+
+    /// Resolves once what was written so far is durable, or that has failed or taken too long.
+    pub(super) fn synced(self: &Rc<Self>) -> impl Future<Output = Result<(), String>> + use<> {
+        let (daemon, sync) = (Rc::clone(self), self.store.sync());
+        let deadline = if self.store_is_stalled.get() {
+            Duration::ZERO
+        } else {
+            SYNC_DEADLINE
+        };
+        let outcome = spawn_local(async move {
+            let result = sync.await;
+            daemon.store_is_stalled.set(false);
+            result
+        });
+
+        let daemon = Rc::clone(self);
+        async move {
+            let Ok(Ok(result)) = tokio::time::timeout(deadline, outcome).await else {
+                daemon.store_is_stalled.set(true);
+                return Err("the disk is not answering".into());
+            };
+            result
+        }
+    }
+}
+
+fn log_row(run: &Run) {
+    let level = match run.outcome {
+        outcome if outcome.is_trouble() => Level::Error,
+        Outcome::Cancelled => Level::Warning,
+        _ => Level::Info,
+    };
+    let mut message = match (run.started, run.ended) {
+        (Some(started), Some(ended)) => format!(
+            "run {} ended after {:.3}s: {}",
+            run.id,
+            ended.since(started).as_secs_f64(),
+            run.outcome
+        ),
+        _ if run.count > 1 => format!("{} due times {} since {}", run.count, run.outcome, run.due),
+        _ => format!("run {}, due at {}: {}", run.id, run.due, run.outcome),
+    };
+    message.extend(run.reason.iter().map(|reason| format!(" ({reason})")));
+    Entry::new(level, message).job(&run.job).run(run.id.0).log();
+}
+
+fn log_change(change: &Change) {
+    let by = change
+        .by
+        .as_ref()
+        .map_or(String::new(), |by| format!(" by {by}"));
+    match &change.job {
+        Some(job) => Entry::new(Level::Info, format!("{}{by}", change.what))
+            .job(job)
+            .log(),
+        None => log::warning(&change.what),
+    }
+}

@@ -1,0 +1,87 @@
+//! A job as orders for a keeper.
+
+use super::Daemon;
+use crate::job::{Command, IoClass, Job, Run};
+use crate::keeper::{EnvFile, Limit, Spec};
+use crate::text::Text;
+
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+impl Daemon {
+    pub(super) fn spec(&self, run: &Run, job: &Job) -> Spec {
+        let settings = &job.settings;
+        let shell = &settings.shell.0.0;
+        let mut argv: Vec<Text> = settings
+            .wrapper
+            .iter()
+            .flat_map(|wrapper| wrapper.0.to_vec())
+            .collect();
+        match &job.command {
+            Command::Shell(script) => argv.extend(shell.iter().chain([script]).cloned()),
+            Command::Argv(words) => argv.extend(words.0.iter().cloned()),
+        }
+
+        let about_run = [
+            ("CRONWARD_JOB", run.job.to_string()),
+            ("CRONWARD_RUN", run.id.to_string()),
+            ("CRONWARD_DUE", run.due.to_string()),
+            ("CRONWARD_ATTEMPT", run.attempt.to_string()),
+        ];
+        let mut base_env = vec![
+            ("SHELL".into(), shell[0].clone()),
+            ("PATH".into(), PATH.into()),
+        ];
+        base_env.extend(
+            about_run
+                .iter()
+                .map(|(name, value)| (Text::from(name), Text::from(value))),
+        );
+        let env = settings
+            .env
+            .variables
+            .iter()
+            .filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
+
+        let env_files = settings.env_files.0.iter().map(|file| EnvFile {
+            path: file.path.clone(),
+            optional: file.optional,
+        });
+        let limits = settings.limits.0.iter().map(|(name, limit)| Limit {
+            name: name.to_string(),
+            soft: limit.soft,
+            hard: limit.hard,
+        });
+        let history = self.loaded.borrow().host.history;
+        Spec {
+            job: run.job.to_string(),
+            run: run.id.0,
+            argv,
+            stdin: settings.stdin.0.clone(),
+            user: settings.user.as_ref().map(|user| user.0.clone()),
+            group: settings.group.as_ref().map(|group| group.0.clone()),
+            directory: settings
+                .directory
+                .as_ref()
+                .map(|directory| directory.0.clone()),
+            umask: settings.umask.0,
+            nice: settings.nice.map(|nice| nice.0),
+            io_priority: settings.io_class.map(|class| match class {
+                IoClass::Realtime(level) => (1, level),
+                IoClass::BestEffort(level) => (2, level),
+                IoClass::Idle => (3, 0),
+            }),
+            limits: limits.collect(),
+            base_env,
+            env_files: env_files.collect(),
+            env: env.collect(),
+            timeout: settings.timeout.map(|timeout| timeout.0.0),
+            kill_after: settings.kill_after.0,
+            success_codes: settings.success_codes.0.clone(),
+            output: self.layout.output().join(run.id.to_string()),
+            max_output: history.max_output.0.min(history.max_size.0),
+            log: self.log,
+            result_copy: self.layout.results().join(run.id.to_string()),
+            root: self.layout.root().into(),
+        }
+    }
+}

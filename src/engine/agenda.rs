@@ -1,0 +1,79 @@
+//! Each job's next due time, and when to start preparing for it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::job::JobName;
+use crate::schedule::Timestamp;
+
+/// How long before its due time a lone run is prepared.
+const LEAD: Duration = Duration::from_millis(500);
+/// What each run that has to be prepared before another adds to that one's lead.
+const LEAD_PER_RUN: Duration = Duration::from_millis(4);
+const LOOK_AHEAD: u32 = 2000;
+/// Runs prepared in one go. They share one sync, and hold up the event loop together.
+const BATCH: usize = 64;
+
+type Entry = (Timestamp, JobName);
+
+#[derive(Default)]
+pub(super) struct Agenda {
+    far: BTreeSet<Entry>,
+    /// Those whose moment to be prepared has come.
+    near: BTreeSet<Entry>,
+}
+
+impl Agenda {
+    pub fn reschedule(&mut self, name: &JobName, old: Option<Timestamp>, new: Option<Timestamp>) {
+        if let Some(entry) = old.map(|due| (due, Arc::clone(name))) {
+            self.far.remove(&entry);
+            self.near.remove(&entry);
+        }
+        self.far.extend(new.map(|due| (due, Arc::clone(name))));
+    }
+
+    pub fn first(&self) -> Option<&Entry> {
+        self.near.first().into_iter().chain(self.far.first()).min()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        let (mut near, mut far) = (self.near.iter().peekable(), self.far.iter().peekable());
+        std::iter::from_fn(move || {
+            near.next_if(|near| far.peek().is_none_or(|far| near < far))
+                .or_else(|| far.next())
+        })
+    }
+
+    pub fn next_wake(&self) -> Option<Timestamp> {
+        let due = self.near.first().map(|(due, _)| *due);
+        due.into_iter()
+            .chain(self.next_batch().map(|(start, _)| start))
+            .min()
+    }
+
+    /// The entries to prepare now.
+    pub fn take_near(&mut self, now: Timestamp) -> Vec<Entry> {
+        let size = self
+            .next_batch()
+            .filter(|(start, _)| *start <= now)
+            .map_or(0, |(_, size)| size.min(BATCH));
+        let batch: Vec<Entry> = (0..size).filter_map(|_| self.far.pop_first()).collect();
+        self.near.extend(batch.iter().cloned());
+        batch
+    }
+
+    /// The latest time at which preparing, in order, can begin and leave each run its lead; and how
+    /// many entries lead up to the one that is tightest.
+    fn next_batch(&self) -> Option<(Timestamp, usize)> {
+        let horizon = self.far.first()?.0 + LEAD_PER_RUN * LOOK_AHEAD;
+        let coming = self
+            .far
+            .iter()
+            .take_while(|(due, _)| *due <= horizon)
+            .zip(0..LOOK_AHEAD);
+        coming
+            .map(|((due, _), ahead)| (*due - (LEAD + LEAD_PER_RUN * ahead), ahead as usize + 1))
+            .min()
+    }
+}

@@ -1,0 +1,100 @@
+//! Steps of the system clock, suspend and stalls. The rules are cron's.
+
+use std::time::Duration;
+
+use super::Engine;
+use crate::job::{JobName, JobState};
+use crate::schedule::{Span, Timestamp};
+
+/// A jump this large is not made up for: forward it is downtime, and back a correction.
+const LARGE: Duration = Duration::from_secs(3 * 3600);
+/// Smaller steps, such as a leap second or a nudge from NTP, repeat nothing and are not recorded.
+const NOTICED: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub wall: Timestamp,
+    /// A clock that is never set, and stands still during suspend.
+    pub uptime: Duration,
+}
+
+/// Why due times may have passed unseen.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Lapse {
+    Short,
+    Long,
+    Downtime,
+}
+
+impl Lapse {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Short | Self::Long => {
+                "the host was suspended or stalled, or its clock jumped forward"
+            }
+            Self::Downtime => "the daemon was not running",
+        }
+    }
+}
+
+impl Engine {
+    /// Deals with the time since the last look. Whatever changes a job calls this first, so that
+    /// a due time is judged by what was in force when it came.
+    pub(super) fn catch_up_with(&mut self, now: Now) {
+        let before = std::mem::replace(&mut self.last_look, now);
+        let expected = before.wall + now.uptime.saturating_sub(before.uptime);
+        let (forward, back) = (now.wall.since(expected), expected.since(now.wall));
+
+        if forward >= NOTICED {
+            let what = format!(
+                "the clock jumped forward by {}, or the host was suspended",
+                rounded(forward)
+            );
+            self.note(now, None, what, None);
+        }
+        if back >= NOTICED {
+            self.note(
+                now,
+                None,
+                format!("the clock was set back by {}", rounded(back)),
+                None,
+            );
+            for name in self.slots.keys().cloned().collect::<Vec<JobName>>() {
+                self.update(&name, |state| set_back(state, now.wall, back));
+                self.plan(&name);
+            }
+        }
+
+        let overdue = self
+            .agenda
+            .first()
+            .map_or(Duration::ZERO, |(due, _)| now.wall.since(*due));
+        self.settle_due_times(
+            now,
+            if forward.max(overdue) < LARGE {
+                Lapse::Short
+            } else {
+                Lapse::Long
+            },
+        );
+    }
+}
+
+/// Fits a job's state to a clock that may now be behind it. `step` is zero if it is not known.
+pub(super) fn set_back(state: &mut JobState, now: Timestamp, step: Duration) {
+    let reached = state
+        .passed
+        .map_or(state.mark, |passed| passed.max(state.mark));
+    if reached.since(now) >= NOTICED {
+        state.passed = (step.max(reached.since(now)) < LARGE).then_some(reached);
+        state.mark = state.mark.min(now);
+    }
+    state.anchor = state.anchor.min(now.whole_second());
+    state.idle_since = state
+        .idle_since
+        .map(|since| (since - step).min(now.max(state.mark)));
+}
+
+fn rounded(duration: Duration) -> Span {
+    Span::secs((duration + Duration::from_millis(500)).as_secs())
+}

@@ -1,0 +1,154 @@
+//! The rows of the history.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::JobName;
+use crate::schedule::Timestamp;
+
+/// Counts up over a host's life. A run that was prepared and then not needed leaves a gap.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(transparent)]
+pub struct RunId(pub u64);
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// What became of a due time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Queued,
+    Running,
+    Success,
+    Failure,
+    Timeout,
+    Cancelled,
+    Skipped,
+    Missed,
+    // Also what an outcome from a later release reads as.
+    #[serde(other)]
+    Lost,
+}
+
+impl Outcome {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+
+    /// Whether someone should look into it.
+    pub fn is_trouble(self) -> bool {
+        matches!(
+            self,
+            Self::Failure | Self::Timeout | Self::Missed | Self::Lost
+        )
+    }
+}
+
+/// Why a run was due.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Cause {
+    Schedule,
+    Boot,
+    // Also what a cause from a later release reads as: it settles no due time.
+    #[serde(other)]
+    Trigger,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One attempt, or a stretch of due times that did not run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Run {
+    pub id: RunId,
+    pub job: JobName,
+    pub cause: Cause,
+    /// In a stretch, the first due time.
+    pub due: Timestamp,
+    pub started: Option<Timestamp>,
+    pub ended: Option<Timestamp>,
+    pub attempt: u32,
+    pub outcome: Outcome,
+    pub exit_code: Option<i32>,
+    /// The signal that ended the main process.
+    pub signal: Option<i32>,
+    /// Why it did not succeed, in words.
+    pub reason: Option<String>,
+    /// How many due times the row stands for.
+    pub count: u64,
+    /// In a stretch, the last due time.
+    pub last_due: Option<Timestamp>,
+    /// Who triggered it.
+    pub by: Option<String>,
+    /// The uid whose own job this is; null for a system job.
+    pub owner: Option<u32>,
+    /// User and system time of all processes that were waited for.
+    pub cpu_seconds: Option<f64>,
+    /// The resident size of the largest of them.
+    pub peak_memory_bytes: Option<u64>,
+    /// How much the job printed, kept or not.
+    pub output_bytes: Option<u64>,
+}
+
+impl Run {
+    pub fn new(id: RunId, job: JobName, owner: Option<u32>, cause: Cause, due: Timestamp) -> Self {
+        Self {
+            id,
+            job,
+            cause,
+            due,
+            started: None,
+            ended: None,
+            attempt: 1,
+            outcome: Outcome::Queued,
+            exit_code: None,
+            signal: None,
+            reason: None,
+            count: 1,
+            last_due: None,
+            by: None,
+            owner,
+            cpu_seconds: None,
+            peak_memory_bytes: None,
+            output_bytes: None,
+        }
+    }
+
+    pub fn with_outcome(self, outcome: Outcome, reason: impl Into<String>) -> Self {
+        Self {
+            outcome,
+            reason: Some(reason.into()),
+            ..self
+        }
+    }
+}
+
+/// Something that was done to a job or happened to the host: a pause, a trigger, a step of the clock.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    pub time: Timestamp,
+    pub job: Option<JobName>,
+    /// The uid whose own job this is; null for a system job.
+    pub owner: Option<u32>,
+    pub what: String,
+    /// The user who did it; null if it was not done through the socket.
+    pub by: Option<String>,
+}

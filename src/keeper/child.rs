@@ -1,0 +1,231 @@
+//! The job's own process, from `fork` to `exec`.
+
+use std::convert::Infallible;
+use std::ffi::{CString, OsStr};
+use std::io::{self, PipeReader, PipeWriter, Read, Seek, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use nix::errno::Errno;
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::Signal;
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{self, AccessFlags, Uid};
+
+use super::environment::{Environment, Variables};
+use super::{Entry, Failure, Limit, Record, Spec, Start, within_setup_limit};
+use crate::sys::accounts::Identity;
+use crate::sys::process::{self, CStrings};
+use crate::sys::tree::ProcessId;
+use crate::sys::{clock, files};
+use crate::text::Text;
+
+pub(super) struct Child<'a> {
+    pub spec: &'a Spec,
+    pub record: &'a Record,
+    pub link: &'a UnixStream,
+    pub identity: &'a Identity,
+    pub keeper: ProcessId,
+}
+
+struct Ready {
+    program: CString,
+    arguments: CStrings,
+    variables: CStrings,
+}
+
+/// A pipe that the job may open again, as `>/dev/stderr` does.
+pub(super) fn pipe_for(identity: &Identity) -> Result<(PipeReader, PipeWriter), Failure> {
+    let (reader, writer) = io::pipe().map_err(Failure::at("cannot make a pipe"))?;
+    if Uid::effective().is_root() {
+        // Refused only for a user whom this namespace lacks, which is reported at the change of user.
+        let _ = unistd::fchown(&writer, Some(identity.uid), None);
+    }
+    Ok((reader, writer))
+}
+
+impl Child<'_> {
+    /// Returns only if the command is not run.
+    pub fn run(&self, output: &PipeWriter) -> i32 {
+        let failure = match within_setup_limit(|| self.prepare(output)) {
+            Ok(ready) => match self.wait_for_go() {
+                Ok(true) => {
+                    let Err(failure) = self.exec(&ready);
+                    failure
+                }
+                Ok(false) => return 0,
+                Err(error) => Failure::at("cannot mark the run as started")(error),
+            },
+            Err(failure) => failure,
+        };
+        let _ = self.record.append(&Entry::Failed(failure));
+        1
+    }
+
+    /// Everything that can be done before the due time.
+    fn prepare(&self, output: &PipeWriter) -> Result<Ready, Failure> {
+        let (spec, identity) = (self.spec, self.identity);
+        unistd::setsid().map_err(Failure::at("cannot start a session"))?;
+        self.connect(output)?;
+        self.claim_resources()?;
+
+        let environment = Environment::read_privileged(spec, identity)?;
+        identity.assume_irrevocably()?;
+        // Until exec, this process holds the record and may hold secrets that only root can read.
+        // It must also not outlive its keeper while it waits.
+        let guarded =
+            prctl::set_dumpable(false).and_then(|()| prctl::set_pdeathsig(Signal::SIGKILL));
+        guarded.map_err(Failure::at("cannot guard the process"))?;
+        if unistd::getppid().as_raw() != self.keeper.pid {
+            return Err("its keeper died".to_string().into());
+        }
+
+        let variables = environment.finish()?;
+        umask(Mode::from_bits_truncate(spec.umask));
+        match &spec.directory {
+            Some(path) => unistd::chdir(path.as_os_str())
+                .map_err(Failure::at(format_args!("cannot enter {path}")))?,
+            // The keeper's folder is `/`, which stands in for a missing home.
+            None => drop(unistd::chdir(&identity.home)),
+        }
+
+        let has_nul =
+            |_| Failure::from("the command or a variable holds a NUL character".to_string());
+        let name = spec.argv.first().cloned().unwrap_or_default();
+        let program = find_program(&name, &variables)?;
+        let variables = variables
+            .iter()
+            .map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat());
+        Ok(Ready {
+            program: CString::new(program.as_os_str().as_bytes()).map_err(has_nul)?,
+            arguments: CStrings::new(spec.argv.iter().map(|word| word.as_bytes().to_vec()))
+                .map_err(has_nul)?,
+            variables: CStrings::new(variables).map_err(has_nul)?,
+        })
+    }
+
+    fn connect(&self, output: &PipeWriter) -> Result<(), Failure> {
+        let text = self.spec.stdin.as_bytes();
+        // Any pipe takes this much without a reader. More goes in a file, so nobody has to feed it.
+        let input = if text.len() <= libc::PIPE_BUF {
+            let (reader, mut writer) = pipe_for(self.identity)?;
+            writer.write_all(text).map(|()| OwnedFd::from(reader))
+        } else {
+            files::anonymous_file().and_then(|mut file| {
+                file.write_all(text)
+                    .and(file.rewind())
+                    .map(|()| file.into())
+            })
+        };
+
+        let connected = input.and_then(|input| {
+            unistd::dup2_stdin(input)?;
+            unistd::dup2_stdout(output)?;
+            unistd::dup2_stderr(output)?;
+            process::close_others_on_exec()
+        });
+        connected.map_err(Failure::at("cannot connect standard input and output"))
+    }
+
+    /// What may need root: priorities, and room for limits above the inherited ones. The limits
+    /// themselves come last, since they could keep this process from writing the record.
+    fn claim_resources(&self) -> Result<(), Failure> {
+        if let Some(nice) = self.spec.nice {
+            process::set_nice(nice)
+                .map_err(Failure::at(format_args!("cannot set nice to {nice}")))?;
+        }
+        if let Some((class, level)) = self.spec.io_priority {
+            process::set_io_priority(class, level).map_err(Failure::at("cannot set io_class"))?;
+        }
+        self.spec.limits.iter().try_for_each(|limit| {
+            limit.apply(|resource| {
+                let (soft, hard) = getrlimit(resource)?;
+                setrlimit(resource, soft.max(limit.soft), hard.max(limit.hard))
+            })
+        })
+    }
+
+    /// Whether the run is on. If so, the record says "started" and no daemon can take that back.
+    fn wait_for_go(&self) -> io::Result<bool> {
+        let (job, keeper) = (ProcessId::this(), self.keeper);
+        process::default_signal_actions();
+        process::unblock_signals();
+        if self.record.status().revoked || { self.link }.read_exact(&mut [0]).is_err() {
+            return Ok(false);
+        }
+
+        prctl::set_pdeathsig(None)?;
+        self.record.append(&Entry::Started(Start {
+            time: SystemTime::now(),
+            uptime: clock::uptime(),
+            job,
+            keeper,
+        }))?;
+        Ok(self.record.status().started.is_some())
+    }
+
+    fn exec(&self, ready: &Ready) -> Result<Infallible, Failure> {
+        for limit in &self.spec.limits {
+            limit.apply(|resource| setrlimit(resource, limit.soft, limit.hard))?;
+        }
+
+        let error = process::exec(&ready.program, &ready.arguments, &ready.variables);
+        let hint = match error {
+            Errno::ENOEXEC => "; a script needs a first line such as #!/bin/sh",
+            Errno::ENOENT => {
+                "; check the program on its #! line, and that the line does not end in CRLF"
+            }
+            _ => "",
+        };
+        let reason = format!(
+            "cannot run {}: {}{hint}",
+            ready.program.to_string_lossy(),
+            error.desc()
+        );
+        Err(Failure {
+            reason,
+            exit_code: Some(if error == Errno::ENOENT { 127 } else { 126 }),
+        })
+    }
+}
+
+impl Limit {
+    fn apply(&self, set: impl FnOnce(Resource) -> nix::Result<()>) -> Result<(), Failure> {
+        let resource = process::RESOURCES
+            .iter()
+            .find(|(name, _)| *name == self.name)
+            .ok_or(Errno::EINVAL);
+        let applied = resource.and_then(|(_, resource)| set(*resource));
+        applied.map_err(Failure::at(format_args!(
+            "cannot set the limit {}",
+            self.name
+        )))
+    }
+}
+
+/// Searches the job's own `PATH`, as its user and from its directory.
+fn find_program(name: &Text, variables: &Variables) -> Result<PathBuf, Failure> {
+    let not_found = |reason| Failure {
+        reason,
+        exit_code: Some(127),
+    };
+    let program = Path::new(name.as_os_str());
+    if name.as_bytes().contains(&b'/') {
+        return match unistd::access(program, AccessFlags::F_OK) {
+            Err(Errno::ENOENT) => Err(not_found(format!("command not found: {name}"))),
+            _ => Ok(program.into()),
+        };
+    }
+
+    let path = variables
+        .get(&Text::from("PATH"))
+        .map_or(OsStr::new(""), Text::as_os_str);
+    let mut candidates = std::env::split_paths(path).map(|folder| folder.join(program));
+    let found =
+        candidates.find(|file| file.is_file() && unistd::access(file, AccessFlags::X_OK).is_ok());
+    found.ok_or_else(|| not_found(format!("command not found on the job's PATH: {name}")))
+}

@@ -1,0 +1,150 @@
+//! Starting and watching one run, in a process that outlives the daemon.
+//!
+//! The daemon writes a [`Record`] and hands it to the fork server, with one end of a socket, the
+//! *link*. The server forks a keeper, which forks the job's process. That does all the slow work
+//! and waits on the link for one byte, *go*; end of file instead means that the run is off.
+//! Everything else is said through the record. The keeper closes the link once the result is there.
+
+mod child;
+mod env_file;
+mod environment;
+pub mod output;
+mod record;
+mod relay;
+mod spec;
+mod watch;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{self, alarm};
+
+pub use record::{Ending, Entry, Failure, Record, Start, Status, Stop};
+pub use spec::{EnvFile, Limit, Spec};
+
+use crate::sys::accounts::Identity;
+use crate::sys::tree::ProcessId;
+use crate::sys::{self, process, socket};
+
+/// How long looking up the user and setting up the process may take, in seconds.
+pub const SETUP_LIMIT: u32 = 60;
+/// Tells a keeper to read its record again. The signal itself means nothing: a job can send it too.
+pub const DOORBELL: Signal = Signal::SIGUSR1;
+
+/// The fork server. Standard input is its socket; the one argument is the limit on open files
+/// that the daemon had before it raised its own.
+pub fn main() -> ExitCode {
+    let Some(open_files) = std::env::args().nth(1).and_then(|limit| limit.parse().ok()) else {
+        eprintln!("cronward-keeper is started by cronward; see cronward-keeper(8)");
+        return ExitCode::from(2);
+    };
+    match serve(open_files) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("cronward-keeper: {}", sys::describe(&error));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn serve(open_files: u64) -> io::Result<()> {
+    setrlimit(
+        Resource::RLIMIT_NOFILE,
+        open_files,
+        getrlimit(Resource::RLIMIT_NOFILE)?.1,
+    )?;
+    process::close_others_on_exec()?;
+    // When the host shuts down, keepers stay to record how their jobs ended.
+    SigSet::all().thread_set_mask()?;
+    process::ignore_signal(Signal::SIGCHLD);
+
+    let (daemon, null) = (io::stdin(), File::open("/dev/null")?);
+    while let Some(descriptors) = socket::receive_descriptors(&daemon)? {
+        let Ok([record, link]) = <[OwnedFd; 2]>::try_from(descriptors) else {
+            continue;
+        };
+        let (record, link) = (Record::from(File::from(record)), UnixStream::from(link));
+        let report = |failure: Failure| drop(record.append(&Entry::Failed(failure)));
+
+        let forked = process::fork_single_threaded(|| {
+            // The daemon has to see the server's socket close when the server dies.
+            let _ = unistd::dup2_stdin(&null);
+            keep(&record, &link).unwrap_or_else(report);
+            0
+        });
+        forked
+            .map(drop)
+            .map_err(Failure::at("cannot make a process"))
+            .unwrap_or_else(report);
+    }
+    Ok(())
+}
+
+/// One keeper, from start to end.
+fn keep(record: &Record, link: &UnixStream) -> Result<(), Failure> {
+    let spec = &record
+        .spec()
+        .map_err(Failure::at("cannot read the run's record"))?;
+    process::default_signal_actions();
+    unistd::setsid()
+        .and_then(|_| prctl::set_child_subreaper(true))
+        .map_err(Failure::at("cannot set up the keeper"))?;
+
+    let identity =
+        &within_setup_limit(|| Identity::look_up(spec.user.as_deref(), spec.group.as_deref()))?;
+    let (output, job_output) = child::pipe_for(identity)?;
+    let (exec_notice, exec_pending) = io::pipe().map_err(Failure::at("cannot make a pipe"))?;
+
+    let keeper = ProcessId::this();
+    let job = process::fork_single_threaded(|| {
+        child::Child {
+            spec,
+            record,
+            link,
+            identity,
+            keeper,
+        }
+        .run(&job_output)
+    });
+    let job = job.map_err(Failure::at("cannot make a process"))?;
+    drop((job_output, exec_pending));
+
+    let mut watch = watch::Watch::new(spec, record, job, output, exec_notice)?;
+    let ending = watch.until_the_end();
+    if record.status().started.is_some() {
+        record.end(ending, is_closed(link).then_some(&spec.result_copy));
+    }
+    record.release();
+    let _ = link.shutdown(std::net::Shutdown::Both);
+
+    watch.drain_background_output();
+    Ok(())
+}
+
+/// Runs `work`, and dies if it hangs.
+fn within_setup_limit<T>(work: impl FnOnce() -> T) -> T {
+    let signal = SigSet::from(Signal::SIGALRM);
+    alarm::set(SETUP_LIMIT);
+    let _ = signal.thread_unblock();
+    let result = work();
+    let _ = signal.thread_block();
+    alarm::cancel();
+    result
+}
+
+fn is_closed(link: &UnixStream) -> bool {
+    use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+    use std::os::fd::AsFd;
+
+    // With nothing asked for, only a hang-up or an error is reported.
+    poll(
+        &mut [PollFd::new(link.as_fd(), PollFlags::empty())],
+        PollTimeout::ZERO,
+    ) == Ok(1)
+}

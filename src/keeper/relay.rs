@@ -1,0 +1,100 @@
+//! Takes a job's output to its file and, line by line, to the log. Neither can hold the job up.
+
+use std::time::Duration;
+
+use super::Spec;
+use super::output::Writer;
+use crate::log::{self, Entry, Level};
+use crate::sys;
+
+/// A longer line is logged in parts.
+const MAX_LINE: usize = 32 * 1024;
+/// The unit has no rate limit, so that one job cannot silence another. This bounds each run instead.
+const MAX_LOGGED: u64 = 16 << 20;
+/// journald looks up a sender's unit when it gets to the message, so the sender must still exist.
+const JOURNAL_LOOKUP: Duration = Duration::from_millis(200);
+
+pub(super) struct Relay<'a> {
+    spec: &'a Spec,
+    writer: Option<Writer>,
+    unfinished_line: Vec<u8>,
+    pub total: u64,
+    pub error: Option<String>,
+}
+
+impl<'a> Relay<'a> {
+    pub fn new(spec: &'a Spec) -> Self {
+        Self {
+            spec,
+            writer: None,
+            unfinished_line: Vec::new(),
+            total: 0,
+            error: None,
+        }
+    }
+
+    pub fn take(&mut self, bytes: &[u8]) {
+        if self.error.is_none() && self.spec.max_output > 0 {
+            self.error = self.store(bytes).err().map(|error| sys::describe(&error));
+        }
+
+        let was_logging = self.total < MAX_LOGGED;
+        self.total += bytes.len() as u64;
+        if was_logging {
+            self.log(bytes);
+        }
+        if was_logging && self.total >= MAX_LOGGED {
+            self.end_line();
+            self.entry(
+                Level::Warning,
+                "further output of this run is only in `cronctl logs`".into(),
+            );
+        }
+    }
+
+    /// A run that prints nothing gets no file.
+    fn store(&mut self, bytes: &[u8]) -> std::io::Result<()> {
+        let writer = match &mut self.writer {
+            Some(writer) => writer,
+            none => none.insert(Writer::create(&self.spec.output, self.spec.max_output)?),
+        };
+        writer.write(bytes)
+    }
+
+    fn log(&mut self, bytes: &[u8]) {
+        let (lines, rest) = bytes.split_at(
+            bytes
+                .iter()
+                .rposition(|byte| *byte == b'\n')
+                .map_or(0, |last| last + 1),
+        );
+        self.unfinished_line.extend(lines);
+        if !lines.is_empty() || self.unfinished_line.len() > MAX_LINE {
+            self.end_line();
+        }
+        self.unfinished_line.extend(rest);
+    }
+
+    pub fn end_line(&mut self) {
+        if !self.unfinished_line.is_empty() {
+            let text = std::mem::take(&mut self.unfinished_line);
+            self.entry(Level::Output, String::from_utf8_lossy(&text).into_owned());
+        }
+    }
+
+    fn entry(&self, level: Level, message: String) {
+        log::start(self.spec.log);
+        Entry::new(level, message)
+            .job(&self.spec.job)
+            .run(self.spec.run)
+            .log();
+    }
+
+    pub fn finish(mut self) {
+        self.end_line();
+        log::flush();
+        if self.total > 0 && self.spec.log == log::Target::Journal {
+            std::thread::sleep(JOURNAL_LOOKUP);
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! What a keeper is asked to do.
+//!
+//! Stored as JSON in the run's record. A field that is added needs a default, and none may change
+//! its meaning: after an upgrade or a rollback, the daemon and its keepers are a release apart.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::log;
+use crate::text::Text;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    pub job: String,
+    pub run: u64,
+
+    pub argv: Vec<Text>,
+    pub stdin: Text,
+    pub user: Option<String>,
+    pub group: Option<String>,
+    /// `None` is the user's home.
+    pub directory: Option<Text>,
+    pub umask: u32,
+    pub nice: Option<i32>,
+    /// Class and level, as ioprio_set(2) numbers them.
+    pub io_priority: Option<(u8, u8)>,
+    pub limits: Vec<Limit>,
+
+    /// Over the user's `HOME`, `USER` and `LOGNAME` and the host's locale; under `env_files`.
+    pub base_env: Vec<(Text, Text)>,
+    pub env_files: Vec<EnvFile>,
+    pub env: Vec<(Text, Text)>,
+
+    pub timeout: Option<Duration>,
+    pub kill_after: Duration,
+    /// For whichever daemon concludes the run: a run keeps the definition that it started with.
+    pub success_codes: Vec<u8>,
+
+    pub output: PathBuf,
+    pub max_output: u64,
+    pub log: log::Target,
+    /// Where the finished record is copied if the daemon that started the run is gone.
+    pub result_copy: PathBuf,
+    /// Folders above this one are not judged.
+    pub root: PathBuf,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EnvFile {
+    pub path: Text,
+    pub optional: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Limit {
+    pub name: String,
+    pub soft: u64,
+    pub hard: u64,
+}

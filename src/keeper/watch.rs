@@ -1,0 +1,219 @@
+//! The keeper's wait: output, the timeout, a cancel, and the end of the job.
+
+use std::io::{ErrorKind, PipeReader, Read};
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant, SystemTime};
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::time::TimeValLike;
+use nix::unistd::Pid;
+
+use super::output::CHUNK;
+use super::relay::Relay;
+use super::{DOORBELL, Ending, Failure, Record, Spec, Stop};
+use crate::sys::process::{self, Reaped};
+use crate::sys::tree;
+
+/// A process can fork between being listed and being killed, so SIGKILL is sent until none is left.
+const KILL_AGAIN: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+enum Phase {
+    /// Until the timeout, if there is one.
+    Running(Option<Instant>),
+    /// The whole tree has had SIGTERM, and gets SIGKILL at this time.
+    Stopping(Stop, Instant),
+}
+
+pub(super) struct Watch<'a> {
+    spec: &'a Spec,
+    record: &'a Record,
+    job: Pid,
+    signals: SignalFd,
+    /// `None` once every writer has closed it.
+    output: Option<PipeReader>,
+    /// Closes at the job's `exec`, which starts the timeout.
+    exec_notice: Option<PipeReader>,
+    buffer: Vec<u8>,
+    relay: Relay<'a>,
+    phase: Phase,
+    exit: Option<ExitStatus>,
+    has_children: bool,
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(
+        spec: &'a Spec,
+        record: &'a Record,
+        job: Pid,
+        output: PipeReader,
+        exec_notice: PipeReader,
+    ) -> Result<Self, Failure> {
+        let signals = SigSet::from_iter([Signal::SIGCHLD, DOORBELL]);
+        let signals =
+            SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC);
+        let signals = fcntl(&output, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).and(signals);
+        Ok(Self {
+            spec,
+            record,
+            job,
+            signals: signals.map_err(Failure::at("cannot watch the job"))?,
+            output: Some(output),
+            // With no timeout to start, the keeper sleeps through the moment that has to be fast.
+            exec_notice: spec.timeout.map(|_| exec_notice),
+            buffer: Vec::new(),
+            relay: Relay::new(spec),
+            phase: Phase::Running(None),
+            exit: None,
+            has_children: true,
+        })
+    }
+
+    /// Waits until the main process has exited or, if the run was stopped, until all have.
+    pub fn until_the_end(&mut self) -> Ending {
+        let stopped_by = loop {
+            match self.phase {
+                Phase::Running(_) if self.exit.is_some() => break None,
+                Phase::Stopping(stop, _) if !self.has_children => break Some(stop),
+                Phase::Running(Some(timeout)) if timeout <= Instant::now() => {
+                    self.stop(Stop::Timeout)
+                }
+                Phase::Stopping(stop, kill) if kill <= Instant::now() => {
+                    self.signal_all(Signal::SIGKILL);
+                    self.phase = Phase::Stopping(stop, Instant::now() + KILL_AGAIN);
+                }
+                Phase::Running(deadline) => self.wait(deadline),
+                Phase::Stopping(_, kill) => self.wait(Some(kill)),
+            }
+        };
+        let time = SystemTime::now();
+        self.read_backlog();
+
+        let usage = getrusage(UsageWho::RUSAGE_CHILDREN).ok();
+        let cpu_time =
+            usage.map(|usage| (usage.user_time() + usage.system_time()).num_microseconds());
+        Ending {
+            time: Some(time),
+            exit_code: self.exit.and_then(|exit| exit.code()),
+            signal: self.exit.and_then(|exit| exit.signal()),
+            stopped_by,
+            cpu_time: cpu_time.map(|micros| Duration::from_micros(micros.unsigned_abs())),
+            peak_memory: usage.map(|usage| usage.max_rss() as u64 * 1024),
+            output_bytes: Some(self.relay.total),
+            output_error: self.relay.error.clone(),
+            lingering: self.output.is_some(),
+        }
+    }
+
+    /// Children that the job left behind would die of SIGPIPE if nobody read their output.
+    pub fn drain_background_output(mut self) {
+        while self.output.is_some() {
+            self.wait(None);
+        }
+        self.relay.finish();
+    }
+
+    /// Sleeps until something happens, and takes it in.
+    fn wait(&mut self, deadline: Option<Instant>) {
+        let (output, exec_notice) = (self.output.as_ref(), self.exec_notice.as_ref());
+        let sources = [
+            output.map(AsFd::as_fd),
+            exec_notice.map(AsFd::as_fd),
+            Some(self.signals.as_fd()),
+        ];
+        let mut polled: Vec<_> = sources
+            .iter()
+            .flatten()
+            .map(|source| PollFd::new(*source, PollFlags::POLLIN))
+            .collect();
+        let timeout =
+            deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).into());
+        let _ = ppoll(&mut polled, timeout, None);
+
+        let mut ready = polled.iter().map(|source| source.any().unwrap_or(true));
+        let [has_output, has_exec, has_signal] =
+            sources.map(|source| source.is_some() && ready.next() == Some(true));
+        if has_output {
+            self.read_output();
+        }
+        if has_exec && self.exec_notice.take().is_some() && matches!(self.phase, Phase::Running(_))
+        {
+            self.phase = Phase::Running(self.spec.timeout.map(|timeout| Instant::now() + timeout));
+        }
+        if has_signal {
+            self.take_signals();
+        }
+    }
+
+    fn take_signals(&mut self) {
+        let mut rang = false;
+        while let Ok(Some(signal)) = self.signals.read_signal() {
+            rang |= signal.ssi_signo == DOORBELL as u32;
+        }
+
+        self.has_children = loop {
+            match process::reap() {
+                Reaped::Child(pid, status) if pid == self.job => {
+                    self.exit = self.exit.or(Some(status))
+                }
+                Reaped::Child(..) => {}
+                Reaped::NoneReady => break true,
+                Reaped::NoChildren => break false,
+            }
+        };
+
+        let is_running = matches!(self.phase, Phase::Running(_)) && self.exit.is_none();
+        if rang && is_running && self.record.status().cancel.is_some() {
+            self.stop(Stop::Cancel);
+        }
+    }
+
+    fn stop(&mut self, stop: Stop) {
+        self.signal_all(Signal::SIGTERM);
+        // A stopped process acts on nothing until it is continued.
+        self.signal_all(Signal::SIGCONT);
+        self.phase = Phase::Stopping(stop, Instant::now() + self.spec.kill_after);
+    }
+
+    fn signal_all(&self, signal: Signal) {
+        // Once the main process is reaped, its number may come to name someone else's group.
+        tree::signal_tree(Pid::this(), self.exit.is_none().then_some(self.job), signal);
+    }
+
+    /// Reads what the pipe holds now, but no more: a background child may write for ever.
+    fn read_backlog(&mut self) {
+        let capacity = self
+            .output
+            .as_ref()
+            .and_then(|pipe| fcntl(pipe, FcntlArg::F_GETPIPE_SZ).ok());
+        let until = self.relay.total + capacity.map_or(0, |bytes| bytes.unsigned_abs().into());
+        while self.relay.total <= until && self.read_output() {}
+        self.relay.end_line();
+    }
+
+    /// Whether there was anything to read.
+    fn read_output(&mut self) -> bool {
+        let Some(pipe) = &mut self.output else {
+            return false;
+        };
+        // Most jobs print little, and every page of a keeper counts.
+        self.buffer
+            .resize(if self.relay.total < 4096 { 1024 } else { CHUNK }, 0);
+        match pipe.read(&mut self.buffer) {
+            Ok(length @ 1..) => {
+                self.relay.take(&self.buffer[..length]);
+                return true;
+            }
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            Ok(0) | Err(_) => self.output = None,
+        }
+        false
+    }
+}

@@ -1,0 +1,89 @@
+//! Where cronward's files are, below `--root` or `/`.
+
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug)]
+pub struct Layout {
+    root: PathBuf,
+}
+
+/// The `--root` option that every program takes.
+#[derive(clap::Args, Clone, Debug)]
+pub struct RootOption {
+    /// Keep all of cronward's files below DIR
+    #[arg(
+        long,
+        value_name = "DIR",
+        env = "CRONWARD_ROOT",
+        global = true,
+        hide_env_values = true
+    )]
+    root: Option<std::ffi::OsString>,
+}
+
+impl RootOption {
+    pub fn layout(&self) -> Layout {
+        Layout::new(
+            self.root
+                .as_deref()
+                .filter(|root| !root.is_empty())
+                .map_or(Path::new("/"), Path::new),
+        )
+    }
+}
+
+impl Layout {
+    pub fn new(root: &Path) -> Self {
+        let resolved = root.canonicalize().or_else(|_| std::path::absolute(root));
+        Self {
+            root: resolved.unwrap_or_else(|_| root.into()),
+        }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn host_settings(&self) -> PathBuf {
+        self.root.join("etc/cronward/cronward.toml")
+    }
+
+    pub fn admin_jobs(&self) -> PathBuf {
+        self.root.join("etc/cronward/jobs.d")
+    }
+
+    pub fn package_jobs(&self) -> PathBuf {
+        self.root.join("usr/lib/cronward/jobs.d")
+    }
+
+    pub fn runtime(&self) -> PathBuf {
+        self.root.join("run/cronward")
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.runtime().join("control.sock")
+    }
+
+    /// One record for each run that the store has not settled yet.
+    pub fn records(&self) -> PathBuf {
+        self.runtime().join("runs")
+    }
+
+    /// Names the boot whose `@reboot` jobs have been started.
+    pub fn boot_marker(&self) -> PathBuf {
+        self.runtime().join("booted")
+    }
+
+    pub fn state(&self) -> PathBuf {
+        self.root.join("var/lib/cronward")
+    }
+
+    pub fn output(&self) -> PathBuf {
+        self.state().join("output")
+    }
+
+    /// Copies of the records of runs that ended with no daemon there: `/run` does not survive a reboot.
+    pub fn results(&self) -> PathBuf {
+        self.state().join("results")
+    }
+}

@@ -1,0 +1,16 @@
+//! cronward, a replacement for cron. `docs/design.md` has the map of these modules.
+
+pub mod cli;
+pub mod config;
+pub mod daemon;
+pub mod engine;
+pub mod job;
+pub mod keeper;
+pub mod layout;
+pub mod log;
+pub mod protocol;
+pub mod schedule;
+pub mod source;
+pub mod store;
+pub mod sys;
+pub mod text;

@@ -1,0 +1,113 @@
+//! A blocking client.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::wire::{self, Call, Reply};
+use super::{Error, INTERFACE, Method};
+use crate::sys::{self, socket};
+
+pub struct Client(BufReader<UnixStream>);
+
+#[derive(Debug)]
+pub enum ClientError {
+    /// Nothing listens on the socket.
+    NoDaemon(PathBuf, io::Error),
+    /// The daemon went away in the middle of a call.
+    Disconnected,
+    TimedOut,
+    Garbled(serde_json::Error),
+    Daemon(Error),
+}
+
+impl Client {
+    pub fn connect(path: &Path) -> Result<Self, ClientError> {
+        let stream = socket::with_address(path, |address| UnixStream::connect(address));
+        stream
+            .map(|stream| Self(BufReader::new(stream)))
+            .map_err(|error| ClientError::NoDaemon(path.into(), error))
+    }
+
+    /// How long to wait for each reply; `None` is for ever.
+    pub fn set_timeout(&self, timeout: Option<Duration>) {
+        let _ = self
+            .0
+            .get_ref()
+            .set_read_timeout(timeout.map(|timeout| timeout.max(Duration::from_millis(1))));
+    }
+
+    pub fn call<M: Method>(&mut self, method: &M) -> Result<M::Reply, ClientError> {
+        self.send(method)?;
+        Ok(self.receive::<M>()?.parameters)
+    }
+
+    /// The replies of a method that streams.
+    pub fn stream<M: Method>(
+        &mut self,
+        method: &M,
+    ) -> impl Iterator<Item = Result<M::Reply, ClientError>> + use<'_, M> {
+        let mut next = Some(self.send(method));
+        std::iter::from_fn(move || {
+            let reply = next.take()?.and_then(|()| self.receive::<M>());
+            next = reply
+                .as_ref()
+                .is_ok_and(|reply| reply.continues)
+                .then_some(Ok(()));
+            Some(reply.map(|reply| reply.parameters))
+        })
+    }
+
+    fn send<M: Method>(&mut self, method: &M) -> Result<(), ClientError> {
+        let call = Call {
+            method: format!("{INTERFACE}.{}", M::NAME),
+            parameters: Some(method),
+            more: M::STREAMS,
+            oneway: false,
+        };
+        // If the daemon has hung up, its reason is waiting to be read.
+        let _ = self
+            .0
+            .get_mut()
+            .write_all(&wire::frame(&call).map_err(ClientError::Garbled)?);
+        Ok(())
+    }
+
+    fn receive<M: Method>(&mut self) -> Result<Reply<M::Reply>, ClientError> {
+        let mut message = Vec::new();
+        match self.0.read_until(0, &mut message) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                return Err(ClientError::TimedOut);
+            }
+            Ok(_) if message.pop() == Some(0) => {}
+            Ok(_) | Err(_) => return Err(ClientError::Disconnected),
+        }
+
+        // No reply has the shape of an error, since each has a field that an error lacks.
+        serde_json::from_slice(&message).map_err(|garbled| match serde_json::from_slice(&message) {
+            Ok(error) => ClientError::Daemon(error),
+            Err(_) => ClientError::Garbled(garbled),
+        })
+    }
+}
+
+impl std::fmt::Display for ClientError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::NoDaemon(path, error) => write!(
+                f,
+                "cannot reach the daemon at {}: {}",
+                path.display(),
+                sys::describe(error)
+            ),
+            Self::Disconnected => f.write_str("the daemon went away"),
+            Self::TimedOut => f.write_str("the daemon did not answer in time"),
+            Self::Garbled(error) => write!(
+                f,
+                "cannot understand the daemon, which may be of another release: {error}"
+            ),
+            Self::Daemon(error) => error.fmt(f),
+        }
+    }
+}

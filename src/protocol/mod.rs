@@ -1,0 +1,95 @@
+//! The control socket: the Varlink interface `io.cronward`, who may call what, and a client.
+//!
+//! The types here are the one definition of the interface. Its description for other Varlink
+//! clients is derived from them.
+
+mod access;
+mod client;
+mod idl;
+mod methods;
+mod views;
+pub mod wire;
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use access::{Access, Caller, OPERATORS, Role};
+pub use client::{Client, ClientError};
+pub use idl::description;
+pub use methods::*;
+pub use views::*;
+
+pub const INTERFACE: &str = "io.cronward";
+
+/// The parameters of a method, which stand for the method itself.
+pub trait Method: Serialize + DeserializeOwned + JsonSchema {
+    const NAME: &'static str;
+    const ACCESS: Access;
+    /// It sends any number of replies, and has to be called with `more`.
+    const STREAMS: bool;
+    type Reply: Serialize + DeserializeOwned + JsonSchema;
+}
+
+/// An error reply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "error", content = "parameters")]
+pub enum Error {
+    #[serde(rename = "io.cronward.NotFound")]
+    NotFound { message: String },
+    #[serde(rename = "io.cronward.Refused")]
+    Refused { message: String },
+    #[serde(rename = "io.cronward.PermissionDenied")]
+    PermissionDenied { message: String },
+    #[serde(rename = "io.cronward.Failed")]
+    Failed { message: String },
+    #[serde(rename = "org.varlink.service.InterfaceNotFound")]
+    InterfaceNotFound { interface: String },
+    #[serde(rename = "org.varlink.service.MethodNotFound")]
+    MethodNotFound { method: String },
+    #[serde(rename = "org.varlink.service.InvalidParameter")]
+    InvalidParameter { parameter: String },
+    #[serde(rename = "org.varlink.service.ExpectedMore")]
+    ExpectedMore {},
+}
+
+/// The interface's own errors, with what they mean.
+const ERRORS: [(&str, &str); 4] = [
+    (
+        "NotFound",
+        "No such job or run, or none that the caller may see.",
+    ),
+    (
+        "Refused",
+        "The job's rules or the daemon's state do not allow it now.",
+    ),
+    ("PermissionDenied", "The caller may not do this."),
+    ("Failed", "The daemon tried and could not."),
+];
+
+impl From<String> for Error {
+    fn from(message: String) -> Self {
+        Self::Failed { message }
+    }
+}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::NotFound { message }
+            | Self::Refused { message }
+            | Self::PermissionDenied { message }
+            | Self::Failed { message } => f.write_str(message),
+            Self::InterfaceNotFound { interface: name } | Self::MethodNotFound { method: name } => {
+                write!(
+                    f,
+                    "the daemon does not know {name}; restart it if it was upgraded"
+                )
+            }
+            Self::InvalidParameter { parameter } => {
+                write!(f, "the daemon refused the parameter `{parameter}`")
+            }
+            Self::ExpectedMore {} => f.write_str("this method has to be called with `more`"),
+        }
+    }
+}

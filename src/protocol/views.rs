@@ -1,0 +1,49 @@
+//! Jobs as clients see them.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::job::{JobName, LastRun, Pause, RunId};
+use crate::schedule::Timestamp;
+
+/// A job at a glance.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct JobSummary {
+    pub name: JobName,
+    /// The file that defines it.
+    pub source: String,
+    pub line: u32,
+    /// Several expressions are joined with "; ".
+    pub schedule: String,
+    pub timezone: String,
+    /// Who it runs as.
+    pub user: String,
+    pub enabled: bool,
+    pub paused: bool,
+    pub pause: Option<Pause>,
+    /// The next due time, which a paused job will skip.
+    pub next: Option<Timestamp>,
+    pub running: Vec<RunId>,
+    pub last: Option<LastRun>,
+    pub description: Option<String>,
+    pub tags: Vec<String>,
+}
+
+/// One key of a job.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ShownSetting {
+    pub key: String,
+    /// As JSON text, since its type depends on the key.
+    pub value: String,
+    /// The places that give it, weakest first; none for a built-in default.
+    pub from: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PausedJob {
+    pub name: JobName,
+    pub changed: bool,
+    /// The next few due times.
+    pub upcoming: Vec<Timestamp>,
+    pub running: Vec<RunId>,
+}

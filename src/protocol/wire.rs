@@ -1,0 +1,31 @@
+//! Varlink's framing: one JSON object, then a NUL.
+
+use serde::{Deserialize, Serialize};
+
+/// The longest call, in bytes.
+pub const MAX_CALL: usize = 1 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Call<P> {
+    pub method: String,
+    pub parameters: Option<P>,
+    /// The caller takes several replies.
+    #[serde(default)]
+    pub more: bool,
+    /// The caller wants no reply.
+    #[serde(default)]
+    pub oneway: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reply<P> {
+    pub parameters: P,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub continues: bool,
+}
+
+pub fn frame(message: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+    let mut bytes = serde_json::to_vec(message)?;
+    bytes.push(0);
+    Ok(bytes)
+}

@@ -1,0 +1,241 @@
+//! Expressions and zones: when is a job due next?
+
+mod describe;
+mod fields;
+mod pattern;
+#[cfg(test)]
+mod tests;
+mod time;
+mod timeline;
+mod words;
+mod zone;
+
+use std::time::Duration;
+
+use chrono::NaiveDateTime;
+
+pub use fields::{Field, nickname};
+pub use pattern::Pattern;
+pub use time::{Span, Timestamp};
+pub use timeline::Timeline;
+pub use zone::{Zone, Zones};
+
+/// The longest expression, in bytes.
+pub const MAX_EXPRESSION: usize = 1024;
+/// The most expressions in one schedule.
+pub const MAX_EXPRESSIONS: usize = 1000;
+
+/// One or more expressions. An instant that several of them name is one due time.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Schedule {
+    /// The expressions as written, one to a line.
+    text: Box<str>,
+    rules: Box<[Rule]>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Rule {
+    form: Form,
+    /// From a `CRON_TZ=` prefix, which beats the job's zone.
+    zone: Option<Zone>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Form {
+    Cron(Pattern),
+    Every(Duration),
+    After(Duration),
+    At(Moment),
+    Reboot,
+    Manual,
+}
+
+/// A date and time as typed: with an offset, or to be read in some zone.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Moment {
+    Instant(Timestamp),
+    Local(NaiveDateTime),
+}
+
+impl Moment {
+    pub fn in_zone(self, zone: &Zone) -> Timestamp {
+        match self {
+            Self::Instant(instant) => instant,
+            Self::Local(reading) => zone.instant(reading),
+        }
+    }
+}
+
+impl std::str::FromStr for Moment {
+    type Err = String;
+
+    /// RFC 3339, where the offset, the seconds or the whole time of day may be left out.
+    fn from_str(typed: &str) -> Result<Self, String> {
+        let text = typed.trim().to_ascii_uppercase().replacen(' ', "T", 1);
+        let text = if text.contains('T') {
+            text
+        } else {
+            text + "T00:00"
+        };
+        let moment = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M"]
+            .into_iter()
+            .find_map(|format| {
+                match chrono::DateTime::parse_from_str(&text, &format!("{format}%#z")) {
+                    Ok(time) => time.to_rfc3339().parse().ok().map(Self::Instant),
+                    Err(_) => NaiveDateTime::parse_from_str(&text, format)
+                        .ok()
+                        .map(Self::Local),
+                }
+            });
+        moment.ok_or_else(|| {
+            format!("`{typed}` is not a date and time; write it like 2027-03-01T09:00")
+        })
+    }
+}
+
+impl Schedule {
+    /// `seed` decides what `H` stands for. An error comes with the index of its expression.
+    pub fn parse(
+        expressions: &[impl AsRef<str>],
+        seed: u64,
+        zones: &mut Zones,
+    ) -> Result<Self, (usize, String)> {
+        if !(1..=MAX_EXPRESSIONS).contains(&expressions.len()) {
+            return Err((
+                0,
+                format!("give 1 to {MAX_EXPRESSIONS} schedules; `@manual` is never due"),
+            ));
+        }
+
+        let (mut lines, mut rules) = (Vec::new(), Vec::new());
+        for (index, expression) in expressions.iter().enumerate() {
+            if expression.as_ref().len() > MAX_EXPRESSION {
+                return Err((
+                    index,
+                    format!("a schedule can be at most {MAX_EXPRESSION} bytes long"),
+                ));
+            }
+            let line = expression
+                .as_ref()
+                .split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" ");
+            let (zone, rest) = zone_prefix(&line, zones).map_err(|error| (index, error))?;
+            let forms = forms(rest, seed).map_err(|error| (index, error))?;
+            rules.extend(forms.into_iter().map(|form| Rule {
+                form,
+                zone: zone.clone(),
+            }));
+            lines.push(line);
+        }
+        Ok(Self {
+            text: lines.join("\n").into(),
+            rules: rules.into(),
+        })
+    }
+
+    pub fn expressions(&self) -> impl Iterator<Item = &str> {
+        self.text.lines()
+    }
+
+    pub fn runs_at_boot(&self) -> bool {
+        self.rules.iter().any(|rule| rule.form == Form::Reboot)
+    }
+
+    /// Whether the end of a run moves the next due time.
+    pub fn follows_runs(&self) -> bool {
+        self.rules
+            .iter()
+            .any(|rule| matches!(rule.form, Form::After(_)))
+    }
+
+    /// A copy whose `CRON_TZ=` zones are those that `zones` has now; `None` if it names no zone.
+    pub fn with_current_zones(&self, zones: &mut Zones) -> Option<Self> {
+        let mut copy = self
+            .rules
+            .iter()
+            .any(|rule| rule.zone.is_some())
+            .then(|| self.clone())?;
+        for zone in copy.rules.iter_mut().filter_map(|rule| rule.zone.as_mut()) {
+            *zone = zones.get(zone.name()).unwrap_or_else(|_| zone.clone());
+        }
+        Some(copy)
+    }
+
+    /// The zone of the first `CRON_TZ=` prefix.
+    pub fn own_zone(&self) -> Option<&Zone> {
+        self.rules.iter().find_map(|rule| rule.zone.as_ref())
+    }
+
+    /// The schedule in English.
+    pub fn describe(&self) -> String {
+        let describe = |rule: &Rule| {
+            let words = match &rule.form {
+                Form::Cron(pattern) => describe::describe(pattern),
+                Form::Every(period) => format!(
+                    "every {}, counted from when the job is first loaded",
+                    Span(*period)
+                ),
+                Form::After(pause) => format!("{} after the end of the last run", Span(*pause)),
+                Form::At(Moment::Instant(instant)) => format!("once, at {instant}"),
+                Form::At(Moment::Local(reading)) => format!("once, at {reading}"),
+                Form::Reboot => "once per boot".into(),
+                Form::Manual => "only when triggered".into(),
+            };
+            match &rule.zone {
+                Some(zone) => format!("{words} ({})", zone.name()),
+                None => words,
+            }
+        };
+        self.rules
+            .iter()
+            .map(describe)
+            .collect::<Vec<_>>()
+            .join("; ")
+    }
+}
+
+fn zone_prefix<'a>(line: &'a str, zones: &mut Zones) -> Result<(Option<Zone>, &'a str), String> {
+    let (first, rest) = line.split_once(' ').unwrap_or((line, ""));
+    match first.split_once('=') {
+        Some((key, name))
+            if key.eq_ignore_ascii_case("CRON_TZ") || key.eq_ignore_ascii_case("TZ") =>
+        {
+            Ok((Some(zones.get(name)?), rest))
+        }
+        _ => Ok((None, line)),
+    }
+}
+
+fn forms(text: &str, seed: u64) -> Result<Vec<Form>, String> {
+    let (word, rest) = text.split_once(' ').unwrap_or((text, ""));
+    let form = match (word.to_ascii_lowercase().as_str(), rest) {
+        ("every", _) => return words::parse(&rest.to_ascii_lowercase()),
+        ("@every" | "@after", "") => {
+            return Err(format!("`{word}` needs a duration, as in `{word} 10m`"));
+        }
+        ("@every", _) => Form::Every(period(rest.parse()?)?),
+        ("@after", _) => Form::After(period(rest.parse()?)?),
+        ("@at", _) => Form::At(rest.parse()?),
+        ("@reboot", "") => Form::Reboot,
+        ("@manual" | "@triggered" | "@none", "") => Form::Manual,
+        (word, _) if word.starts_with('@') => match nickname(word).filter(|_| rest.is_empty()) {
+            Some(fields) => Form::Cron(fields::parse(fields, seed)?),
+            None => {
+                return Err(format!(
+                    "unknown schedule `{text}`; write @hourly, @daily, @weekly, @monthly, @yearly, @reboot, \
+                     @manual, `@every 90s`, `@after 10m` or `@at 2027-03-01T09:00`"
+                ));
+            }
+        },
+        _ => Form::Cron(fields::parse(text, seed)?),
+    };
+    Ok(vec![form])
+}
+
+fn period(span: Span) -> Result<Duration, String> {
+    if span < Span::secs(1) || !span.0.subsec_nanos().is_multiple_of(1_000_000) {
+        return Err("an interval is 1s or longer, in whole milliseconds".into());
+    }
+    Ok(span.0)
+}

@@ -1,0 +1,137 @@
+//! The due times of one job: its schedule, together with what anchors it.
+
+use super::{Form, Rule, Schedule, Timestamp, Zone};
+
+/// Counting the due times of a long outage stops after this many searches.
+const MAX_SEARCHES: u32 = 100_000;
+
+#[derive(Clone, Copy)]
+pub struct Timeline<'a> {
+    pub schedule: &'a Schedule,
+    pub zone: &'a Zone,
+    /// What `@every` counts from.
+    pub anchor: Timestamp,
+    /// What `@after` counts from; `None` while a run is going.
+    pub idle_since: Option<Timestamp>,
+    /// Fixed times up to here have passed once already, before the clock was set back.
+    pub passed: Option<Timestamp>,
+}
+
+impl<'a> Timeline<'a> {
+    /// The timeline of a job that is first loaded at `start`.
+    pub fn starting(schedule: &'a Schedule, zone: &'a Zone, start: Timestamp) -> Self {
+        let anchor = start.whole_second();
+        Self {
+            schedule,
+            zone,
+            anchor,
+            idle_since: Some(start),
+            passed: None,
+        }
+    }
+
+    /// The first due time after `after`.
+    pub fn next(&self, after: Timestamp) -> Option<Timestamp> {
+        self.next_of(after, |_| true)
+    }
+
+    /// The newest due time in `(after, until]`.
+    pub fn last(&self, after: Timestamp, until: Timestamp) -> Option<Timestamp> {
+        self.last_of(after, until, |_| true)
+    }
+
+    /// The newest due time in `(after, until]` that is a fixed time rather than a frequency.
+    pub fn last_fixed(&self, after: Timestamp, until: Timestamp) -> Option<Timestamp> {
+        self.last_of(after, until, Rule::is_fixed)
+    }
+
+    /// The due time of an `@after` expression, if it lies in `(after, until]`.
+    pub fn rested(&self, after: Timestamp, until: Timestamp) -> Option<Timestamp> {
+        self.last_of(after, until, |rule| matches!(rule.form, Form::After(_)))
+    }
+
+    /// How many due times lie in `(after, until]`.
+    pub fn count(&self, mut after: Timestamp, until: Timestamp) -> u64 {
+        let mut count = 0;
+        for _ in 0..MAX_SEARCHES {
+            let Some(due) = self.next(after).filter(|due| *due <= until) else {
+                break;
+            };
+            let (reached, more) = match &self.schedule.rules[..] {
+                [
+                    Rule {
+                        form: Form::Cron(pattern),
+                        zone,
+                    },
+                ] => {
+                    let zone = zone.as_ref().unwrap_or(self.zone);
+                    let (reached, more) = pattern.rest_of_day(due.secs(), until.secs(), zone);
+                    (Timestamp::from_secs(reached), more)
+                }
+                [
+                    Rule {
+                        form: Form::Every(period),
+                        ..
+                    },
+                ] => (
+                    until,
+                    (until.since(due).as_micros() / period.as_micros()) as u64,
+                ),
+                _ => (due, 0),
+            };
+            (after, count) = (reached, count + 1 + more);
+        }
+        count
+    }
+
+    fn next_of(&self, after: Timestamp, wanted: fn(&Rule) -> bool) -> Option<Timestamp> {
+        let rules = self.schedule.rules.iter().filter(|rule| wanted(rule));
+        rules.filter_map(|rule| self.next_by(rule, after)).min()
+    }
+
+    /// Bisects, so that the length of an outage costs nothing.
+    fn last_of(
+        &self,
+        after: Timestamp,
+        until: Timestamp,
+        wanted: fn(&Rule) -> bool,
+    ) -> Option<Timestamp> {
+        let next = |after| self.next_of(after, wanted).filter(|due| *due <= until);
+        let (mut last, mut bound) = (next(after)?, until);
+        while let Some(later) = next(last) {
+            let middle = later + bound.since(later) / 2;
+            (last, bound) = next(middle).map_or((later, middle), |due| (due, bound));
+        }
+        Some(last)
+    }
+
+    fn next_by(&self, rule: &Rule, after: Timestamp) -> Option<Timestamp> {
+        let zone = rule.zone.as_ref().unwrap_or(self.zone);
+        let after = self
+            .passed
+            .filter(|_| rule.is_fixed())
+            .map_or(after, |passed| passed.max(after));
+        let due = match &rule.form {
+            Form::Cron(pattern) => Timestamp::from_secs(pattern.next(after.secs(), zone)?),
+            Form::Every(period) => {
+                let into_period = after.since(self.anchor).as_micros() % period.as_micros();
+                after.max(self.anchor) + *period
+                    - std::time::Duration::from_micros(into_period as u64)
+            }
+            Form::After(pause) => self.idle_since? + *pause,
+            Form::At(moment) => moment.in_zone(zone),
+            Form::Reboot | Form::Manual => return None,
+        };
+        (due > after).then_some(due)
+    }
+}
+
+impl Rule {
+    fn is_fixed(&self) -> bool {
+        match &self.form {
+            Form::Cron(pattern) => !pattern.wild,
+            Form::At(_) => true,
+            Form::Every(_) | Form::After(_) | Form::Reboot | Form::Manual => false,
+        }
+    }
+}

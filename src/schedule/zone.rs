@@ -1,0 +1,267 @@
+//! Time zones: the system's tzdata, and the mapping between instants and wall-clock readings.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{env, fmt, fs};
+
+use chrono::{DateTime, FixedOffset, NaiveDateTime, Offset, TimeZone, Utc};
+
+use super::Timestamp;
+
+const DAY: i64 = 86_400;
+const LOCALTIME: &str = "/etc/localtime";
+
+/// A named set of clock rules. Cheap to clone.
+#[derive(Clone, PartialEq)]
+pub struct Zone(Arc<(Box<str>, Rules)>);
+
+#[derive(PartialEq)]
+enum Rules {
+    System(tz::TimeZone),
+    /// For hosts without tzdata. These rules age with the program, so the system's come first.
+    Builtin(chrono_tz::Tz),
+}
+
+/// The instants, in Unix seconds, at which a zone's clocks show one reading.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Shown {
+    Once(i64),
+    Twice(i64, i64),
+    /// The reading was skipped by the clock change at this instant.
+    Never(i64),
+}
+
+impl Zone {
+    pub fn utc() -> Self {
+        Self::new("UTC", Rules::System(tz::TimeZone::utc()))
+    }
+
+    fn new(name: &str, rules: Rules) -> Self {
+        Self(Arc::new((name.into(), rules)))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.0
+    }
+
+    /// Seconds east of UTC at an instant.
+    pub fn offset(&self, secs: i64) -> i64 {
+        match &self.0.1 {
+            Rules::System(zone) => {
+                let zone = zone.as_ref();
+                // A table without a closing rule ends at its last transition, whose offset holds on.
+                let last = || {
+                    let index = zone.transitions().last()?.local_time_type_index();
+                    zone.local_time_types().get(index)
+                };
+                let kind = zone.find_local_time_type(secs).ok().or_else(last);
+                kind.map_or(0, |kind| kind.ut_offset().into())
+            }
+            Rules::Builtin(zone) => {
+                let utc = Timestamp::from_secs(secs).utc().naive_utc();
+                zone.offset_from_utc_datetime(&utc)
+                    .fix()
+                    .local_minus_utc()
+                    .into()
+            }
+        }
+    }
+
+    pub fn local(&self, time: Timestamp) -> DateTime<FixedOffset> {
+        let offset = FixedOffset::east_opt(self.offset(time.secs()) as i32);
+        time.utc().with_timezone(&offset.unwrap_or(Utc.fix()))
+    }
+
+    /// When the clocks first show `reading`, or else when they skip it.
+    pub fn instant(&self, reading: NaiveDateTime) -> Timestamp {
+        let (Shown::Once(secs) | Shown::Twice(secs, _) | Shown::Never(secs)) =
+            self.shown(reading.and_utc().timestamp());
+        Timestamp::from_secs(secs)
+    }
+
+    /// `reading` counts seconds as if the zone's wall clock were UTC.
+    pub(super) fn shown(&self, reading: i64) -> Shown {
+        // No offset reaches a day, and no zone changes its clocks twice within two.
+        let (before, after) = (self.offset(reading - DAY), self.offset(reading + DAY));
+        if before == after {
+            return Shown::Once(reading - before);
+        }
+
+        let (old, new) = (reading - before, reading - after);
+        match (self.offset(old) == before, self.offset(new) == after) {
+            (true, true) => Shown::Twice(old, new),
+            (true, false) => Shown::Once(old),
+            (false, true) => Shown::Once(new),
+            (false, false) => Shown::Never(self.change_between(new, old)),
+        }
+    }
+
+    /// The first instant in `(early, late]` whose offset differs from that at `early`.
+    pub(super) fn change_between(&self, mut early: i64, mut late: i64) -> i64 {
+        let before = self.offset(early);
+        while late - early > 1 {
+            let middle = early.midpoint(late);
+            if self.offset(middle) == before {
+                early = middle;
+            } else {
+                late = middle;
+            }
+        }
+        late
+    }
+}
+
+impl fmt::Debug for Zone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// Reads zones from tzdata, each once. Make a new one to see changed files.
+pub struct Zones {
+    folder: PathBuf,
+    known: HashMap<String, Zone>,
+}
+
+impl Default for Zones {
+    fn default() -> Self {
+        Self::in_folder(env::var_os("TZDIR").map_or("/usr/share/zoneinfo".into(), PathBuf::from))
+    }
+}
+
+impl Zones {
+    pub fn in_folder(folder: PathBuf) -> Self {
+        Self {
+            folder,
+            known: HashMap::new(),
+        }
+    }
+
+    /// The zone with this IANA name, in any letter case.
+    pub fn get(&mut self, name: &str) -> Result<Zone, String> {
+        if let Some(zone) = self.known.get(name) {
+            return Ok(zone.clone());
+        }
+
+        let zone = self.read(name).or_else(|| {
+            let mut listed = chrono_tz::TZ_VARIANTS.iter();
+            let zone = listed.find(|zone| zone.name().eq_ignore_ascii_case(name.trim()))?;
+            let builtin = || Zone::new(zone.name(), Rules::Builtin(*zone));
+            Some(self.read(zone.name()).unwrap_or_else(builtin))
+        });
+        let zone = zone.ok_or_else(|| unknown(name))?;
+        self.known.insert(name.into(), zone.clone());
+        Ok(zone)
+    }
+
+    fn read(&self, name: &str) -> Option<Zone> {
+        // The name becomes a path, so it has no dots and is not absolute.
+        let is_word = |part: &str| {
+            !part.is_empty()
+                && part
+                    .bytes()
+                    .all(|b| b.is_ascii_alphanumeric() || b"_+-".contains(&b))
+        };
+        name.split('/')
+            .all(is_word)
+            .then(|| read_file(name, &self.folder.join(name)))?
+    }
+
+    /// The host's zone as the C library finds it: `TZ`, else `/etc/localtime`, else UTC.
+    pub fn host(&mut self) -> Result<Zone, String> {
+        let variable = env::var("TZ").unwrap_or_default();
+        let name = variable.trim_start_matches(':');
+        if name.is_empty() || name == LOCALTIME {
+            let target = fs::read_link(LOCALTIME).unwrap_or_default();
+            let name = target
+                .to_str()
+                .and_then(|path| path.rsplit_once("zoneinfo/"));
+            let zone = read_file(
+                name.map_or("localtime", |(_, name)| name),
+                LOCALTIME.as_ref(),
+            );
+            return Ok(zone.unwrap_or_else(Zone::utc));
+        }
+
+        self.get(name)
+            .or_else(|error| match tz::TimeZone::from_posix_tz(name) {
+                Ok(rules) => Ok(Zone::new(name, Rules::System(rules))),
+                Err(_) => Err(format!("the TZ variable names an {error}")),
+            })
+    }
+
+    /// The files whose change would change a zone that was read.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let mut files: Vec<_> = self
+            .known
+            .values()
+            .map(|zone| self.folder.join(zone.name()))
+            .collect();
+        files.sort();
+        files.push(LOCALTIME.into());
+        files
+    }
+}
+
+fn read_file(name: &str, path: &Path) -> Option<Zone> {
+    let rules = tz::TimeZone::from_tz_data(&fs::read(path).ok()?).ok()?;
+    Some(Zone::new(name, Rules::System(rules)))
+}
+
+fn unknown(name: &str) -> String {
+    let wanted: String = name
+        .to_lowercase()
+        .replace(' ', "_")
+        .chars()
+        .take(64)
+        .collect();
+    let distance = |listed: &&str| {
+        let listed = listed.to_lowercase();
+        let city = listed.rsplit('/').next().unwrap_or_default();
+        strsim::osa_distance(&wanted, &listed).min(strsim::osa_distance(&wanted, city))
+    };
+    let nearest = chrono_tz::TZ_VARIANTS
+        .iter()
+        .map(|zone| zone.name())
+        .min_by_key(distance);
+    match nearest.filter(|nearest| distance(nearest) <= wanted.len() / 4) {
+        Some(nearest) => format!("unknown time zone `{name}`; did you mean `{nearest}`?"),
+        None => format!("unknown time zone `{name}`; write an IANA name such as `Europe/Berlin`"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_without_tzdata_still_has_zones() {
+        let zone = Zones::in_folder("/nonexistent".into())
+            .get("asia/tokyo")
+            .unwrap();
+        assert_eq!(
+            (zone.name(), zone.offset(1_800_000_000)),
+            ("Asia/Tokyo", 9 * 3600)
+        );
+    }
+
+    #[test]
+    fn a_name_is_never_a_path() {
+        for name in ["../zoneinfo/UTC", "/usr/share/zoneinfo/UTC", ""] {
+            assert!(Zones::default().get(name).is_err(), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_misspelt_zone_gets_a_suggestion() {
+        for name in ["Europe/Berln", "Berlin"] {
+            assert!(
+                Zones::default()
+                    .get(name)
+                    .unwrap_err()
+                    .contains("mean `Europe/Berlin`")
+            );
+        }
+    }
+}

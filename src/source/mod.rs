@@ -1,0 +1,83 @@
+//! The host's files as one set of jobs: finds them, judges them, and keeps the last good version
+//! of each in force. The daemon and `cronctl check` share it, so that they cannot disagree.
+
+mod accounts;
+mod catalog;
+mod compose;
+mod disk;
+mod listing;
+mod loose;
+mod names;
+#[cfg(test)]
+mod tests;
+mod tracked;
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use catalog::Catalog;
+pub use loose::{check_files, host_settings};
+
+use crate::config::{HostId, HostSettings};
+use crate::job::{Diagnostic, Job, JobName};
+use crate::layout::Layout;
+use crate::schedule::Zone;
+
+/// The last good version of a file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GoodCopy {
+    pub path: PathBuf,
+    pub text: Vec<u8>,
+}
+
+/// By the place that a file fills, such as `jobs.d/backup.toml`, whichever folder it is in.
+pub type GoodCopies = HashMap<String, GoodCopy>;
+
+/// What a look at the files found.
+#[derive(Debug)]
+pub struct Scan {
+    pub host: HostSettings,
+    pub zone: Zone,
+    /// Jobs that are new or may have changed.
+    pub jobs: Vec<Arc<Job>>,
+    pub removed: Vec<JobName>,
+    /// Everything that is wrong now, new or not.
+    pub diagnostics: Vec<Diagnostic>,
+    /// Good copies to store, or with `None` to forget.
+    pub copies: Vec<(String, Option<GoodCopy>)>,
+    pub interest: Interest,
+}
+
+/// What would make another scan worthwhile.
+#[derive(Debug, Default)]
+pub struct Interest {
+    /// Folders in which any change matters.
+    pub folders: BTreeSet<PathBuf>,
+    /// Single entries of other folders.
+    pub entries: BTreeSet<PathBuf>,
+    /// Something is wrong that can pass with no file changing: a full disk, a directory service down.
+    pub retry: bool,
+}
+
+pub fn host_id() -> HostId {
+    let host_name = nix::unistd::gethostname().unwrap_or_default();
+    HostId::new(
+        &std::fs::read("/etc/machine-id").unwrap_or_default(),
+        host_name.as_encoded_bytes(),
+    )
+}
+
+/// Whether a user other than root may have jobs: `cron.allow` decides if it exists, else `cron.deny`.
+pub fn may_schedule(layout: &Layout, user: &str) -> bool {
+    let lists = |name: &str| {
+        let text = std::fs::read(layout.root().join("etc").join(name))?;
+        Ok(crate::text::lines(&text).any(|line| line.trim_ascii() == user.as_bytes()))
+    };
+    let is_missing = |error: &std::io::Error| error.kind() == std::io::ErrorKind::NotFound;
+    match (lists("cron.allow"), lists("cron.deny")) {
+        (Ok(allowed), _) => allowed,
+        (Err(error), Ok(denied)) => is_missing(&error) && !denied,
+        (Err(allow), Err(deny)) => is_missing(&allow) && is_missing(&deny),
+    }
+}

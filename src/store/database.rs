@@ -1,0 +1,213 @@
+//! One SQLite file: opening it, its format version, and what happens when it is damaged.
+
+use std::fs::{self, File};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode};
+
+use crate::sys::{self, files};
+
+/// The write-ahead log is folded back at half this size and then reused, so with this much set
+/// aside, a full disk still takes intents and results.
+const LOG_RESERVE: u64 = 2 << 20;
+
+pub(super) struct Format {
+    pub file: &'static str,
+    /// Stored as SQLite's `user_version`.
+    pub version: u32,
+    /// The newest version that this release may open.
+    pub newest_usable: u32,
+    pub pragmas: &'static str,
+    pub schema: &'static str,
+}
+
+pub(super) struct Database {
+    format: &'static Format,
+    pub path: PathBuf,
+    connection: Option<Connection>,
+    /// The file was made by this process.
+    pub is_new: bool,
+    /// Where a damaged file went.
+    pub set_aside: Option<PathBuf>,
+}
+
+enum Error {
+    Sqlite(rusqlite::Error),
+    Other(String),
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Sqlite(error)
+    }
+}
+
+impl Database {
+    pub fn new(folder: &Path, format: &'static Format) -> Self {
+        Self {
+            format,
+            path: folder.join(format.file),
+            connection: None,
+            is_new: false,
+            set_aside: None,
+        }
+    }
+
+    /// Runs `work`, opening the file if need be. A damaged file is set aside, and `work` gets a new one.
+    pub fn with<T>(
+        &mut self,
+        mut work: impl FnMut(&mut Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, String> {
+        let mut attempt = |database: &mut Self| -> Result<T, Error> {
+            let connection = database
+                .connection
+                .take()
+                .map_or_else(|| database.open(), Ok)?;
+            Ok(work(database.connection.insert(connection))?)
+        };
+        let result = match attempt(self) {
+            Err(Error::Sqlite(error)) if is_damage(&error) => {
+                self.put_aside().and_then(|()| attempt(self))
+            }
+            result => result,
+        };
+        result.map_err(|error| match error {
+            Error::Sqlite(error) => format!("{}: {error}", self.path.display()),
+            Error::Other(message) => format!("{}: {message}", self.path.display()),
+        })
+    }
+
+    /// The next use opens the file afresh, which is how a read-only one becomes writable again.
+    pub fn disconnect(&mut self) {
+        self.connection = None;
+    }
+
+    fn open(&mut self) -> Result<Connection, Error> {
+        // SQLite gives its other files the mode of this one.
+        let _ = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&self.path);
+        let connection = Connection::open(&self.path)?;
+        // Closing would delete the log, and with it the room that is set aside.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        connection.execute_batch(self.format.pragmas)?;
+
+        let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        if version > self.format.newest_usable {
+            return Err(Error::Other(format!(
+                "format {version} is from a later release, so the file is left as it is"
+            )));
+        }
+        if version == 0 {
+            connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+        }
+        connection.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 250; PRAGMA cache_size = -256",
+        )?;
+        if version == 0 {
+            let Format {
+                schema, version, ..
+            } = self.format;
+            connection.execute_batch(&format!(
+                "BEGIN; {schema} PRAGMA user_version = {version}; COMMIT;"
+            ))?;
+            self.is_new = true;
+        }
+
+        self.reserve_log();
+        Ok(connection)
+    }
+
+    /// Leaves everything in the one file, so that it can be copied or replaced on its own.
+    pub fn close(&mut self) {
+        if let Some(connection) = self.connection.take() {
+            let _ = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+            self.reserve_log();
+        }
+    }
+
+    /// SQLite holds no lock on the log, so opening and closing it here drops none.
+    fn reserve_log(&self) {
+        if let Ok(log) = File::options()
+            .write(true)
+            .open(with_suffix(&self.path, "-wal"))
+        {
+            let _ = files::reserve(&log, LOG_RESERVE);
+        }
+    }
+
+    fn put_aside(&mut self) -> Result<(), Error> {
+        self.disconnect();
+        let time = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_millis();
+        let aside = with_suffix(&self.path, &format!(".damaged-{time}"));
+        let failed = |error| {
+            Error::Other(format!(
+                "damaged, and cannot be set aside: {}",
+                sys::describe(&error)
+            ))
+        };
+        for suffix in ["-wal", "-shm"] {
+            let _ = fs::rename(with_suffix(&self.path, suffix), with_suffix(&aside, suffix));
+        }
+        fs::rename(&self.path, &aside).map_err(failed)?;
+        self.set_aside = Some(aside);
+        Ok(())
+    }
+}
+
+fn is_damage(error: &rusqlite::Error) -> bool {
+    matches!(
+        error.sqlite_error_code(),
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+    )
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// Runs `work` in one transaction. Without `durable`, a power cut may undo it whole.
+pub(super) fn transaction(
+    connection: &mut Connection,
+    durable: bool,
+    work: impl FnOnce(&Connection) -> rusqlite::Result<()>,
+) -> rusqlite::Result<()> {
+    connection.execute_batch(if durable {
+        "PRAGMA synchronous = FULL"
+    } else {
+        "PRAGMA synchronous = NORMAL"
+    })?;
+    let transaction =
+        connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
+    work(&transaction)?;
+    transaction.commit()
+}
+
+pub(super) fn counter(connection: &Connection, name: &str) -> rusqlite::Result<u64> {
+    let sql = "SELECT coalesce(max(value), 0) FROM counter WHERE name = ?";
+    connection.query_one(sql, [name], |row| row.get(0))
+}
+
+/// Counters only go up.
+pub(super) fn raise_counter(
+    connection: &Connection,
+    name: &str,
+    value: u64,
+) -> rusqlite::Result<()> {
+    let sql =
+        "INSERT INTO counter VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2 WHERE value < ?2";
+    connection
+        .prepare_cached(sql)?
+        .execute((name, value))
+        .map(drop)
+}

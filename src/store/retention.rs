@@ -1,0 +1,254 @@
+//! Keeps the history within `keep` and `max_size`.
+//!
+//! A sweep runs on a thread and a connection of its own, in short steps, so that it never holds up
+//! an intent. It leaves alone runs that are going, and the newest rows of each job that is in force.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, OpenFlags, Result};
+
+use super::database;
+use crate::config::Retention;
+use crate::job::JobName;
+
+/// Rows of each job that neither age nor size removes.
+pub(super) const ALWAYS_KEPT: u64 = 10;
+/// About what a row takes, with its indexes.
+pub(super) const ROW_BYTES: u64 = 200;
+const STEP: u64 = 500;
+
+pub(super) struct Sweep {
+    pub database: PathBuf,
+    pub output: PathBuf,
+    pub retention: Retention,
+    pub age: u64,
+    pub gone: HashSet<JobName>,
+}
+
+/// What one job takes up.
+struct Weight {
+    job: JobName,
+    output: u64,
+    rows: u64,
+}
+
+impl Weight {
+    fn bytes(&self) -> u64 {
+        self.output + self.rows * ROW_BYTES
+    }
+}
+
+pub(super) fn disk_bytes(output: &Path, id: u64) -> u64 {
+    output
+        .join(id.to_string())
+        .metadata()
+        .map_or(0, |file| file.blocks() * 512)
+}
+
+impl Sweep {
+    /// Returns the jobs that are gone and have nothing left.
+    pub fn run(&self) -> Result<Vec<JobName>> {
+        let connection =
+            &mut Connection::open_with_flags(&self.database, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        connection.execute_batch("PRAGMA cache_size = -256; PRAGMA wal_autocheckpoint = 250; PRAGMA synchronous = NORMAL")?;
+
+        self.measure_growing_output(connection)?;
+        self.expire(connection)?;
+        self.shrink(connection)?;
+        while pages(connection, "freelist_count")? > STEP {
+            connection.pragma(None, "incremental_vacuum", STEP, |_| Ok(()))?;
+            make_way();
+        }
+
+        let sql = "SELECT EXISTS (SELECT 1 FROM run WHERE job = ?1) OR EXISTS (SELECT 1 FROM change WHERE job = ?1)";
+        let mut has_history = connection.prepare(sql)?;
+        let is_spent = |job: &&JobName| has_history.query_one([job], |row| row.get(0)) == Ok(false);
+        Ok(self.gone.iter().filter(is_spent).cloned().collect())
+    }
+
+    fn measure_growing_output(&self, connection: &Connection) -> Result<()> {
+        for (id, known) in pairs(
+            connection,
+            "SELECT id, disk_bytes FROM run WHERE growing",
+            [],
+        )? {
+            let measured = disk_bytes(&self.output, id);
+            if measured != known {
+                connection.execute("UPDATE run SET disk_bytes = ? WHERE id = ?", [measured, id])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn expire(&self, connection: &mut Connection) -> Result<()> {
+        let cutoff = self.age.saturating_sub(self.retention.keep.0.as_secs());
+        let sql = "DELETE FROM change WHERE id IN (SELECT id FROM change WHERE age < ? LIMIT ?)";
+        while connection.execute(sql, [cutoff, STEP])? > 0 {
+            make_way();
+        }
+
+        for job in jobs(connection)? {
+            let kept = if self.gone.contains(&job) {
+                0
+            } else {
+                ALWAYS_KEPT
+            };
+            while !self
+                .remove_oldest(connection, &job, kept, cutoff, STEP)?
+                .is_empty()
+            {}
+        }
+        Ok(())
+    }
+
+    /// Takes from the largest job of the largest owner: its oldest output, or else its oldest rows.
+    fn shrink(&self, connection: &mut Connection) -> Result<()> {
+        let limit = self.retention.max_size.0;
+        let in_database = (pages(connection, "page_count")? - pages(connection, "freelist_count")?)
+            * pages(connection, "page_size")?;
+        let sql = "SELECT coalesce(sum(disk_bytes), 0) FROM run WHERE disk_bytes > 0";
+        let used = in_database + connection.query_one(sql, [], |row| row.get::<_, u64>(0))?;
+        if used <= limit {
+            return Ok(());
+        }
+
+        // Going a tenth below the limit makes the next sweep a while off.
+        let mut excess = used - (limit - limit / 10);
+        let mut owners = weights(connection)?;
+        while excess > 0
+            && let Some(jobs) = owners
+                .iter_mut()
+                .filter(|jobs| !jobs.is_empty())
+                .max_by_key(|jobs| jobs.iter().map(Weight::bytes).sum::<u64>())
+        {
+            jobs.sort_by_key(Weight::bytes);
+            let Some(mut largest) = jobs.pop() else { break };
+            let before = largest.bytes();
+            self.trim(connection, &mut largest, excess.min(before / 8).max(1))?;
+            excess = excess.saturating_sub(before - largest.bytes());
+            jobs.extend((largest.bytes() < before).then_some(largest));
+        }
+        Ok(())
+    }
+
+    fn trim(&self, connection: &mut Connection, weight: &mut Weight, wanted: u64) -> Result<()> {
+        let before = weight.bytes();
+        if weight.output < weight.rows * ROW_BYTES {
+            let rows = wanted.div_ceil(ROW_BYTES).min(STEP);
+            for (_, bytes) in
+                self.remove_oldest(connection, &weight.job, ALWAYS_KEPT, i64::MAX as u64, rows)?
+            {
+                (weight.rows, weight.output) = (
+                    weight.rows.saturating_sub(1),
+                    weight.output.saturating_sub(bytes),
+                );
+            }
+        }
+        if weight.bytes() < before {
+            return Ok(());
+        }
+
+        let sql = "SELECT id, disk_bytes FROM run WHERE job = ? AND disk_bytes > 0 AND outcome != 'running' ORDER BY id LIMIT ?";
+        let mut chosen = pairs(connection, sql, (&weight.job, STEP))?;
+        chosen.retain(|(_, bytes)| {
+            let is_needed = before - weight.bytes() < wanted;
+            weight.output = weight
+                .output
+                .saturating_sub(if is_needed { *bytes } else { 0 });
+            is_needed
+        });
+        self.discard(
+            connection,
+            &chosen,
+            "UPDATE run SET disk_bytes = 0, growing = 0 WHERE id = ?",
+        )
+    }
+
+    /// Removes up to `most` rows made before `age`, sparing the newest `kept`.
+    fn remove_oldest(
+        &self,
+        connection: &mut Connection,
+        job: &JobName,
+        kept: u64,
+        age: u64,
+        most: u64,
+    ) -> Result<Vec<(u64, u64)>> {
+        let sql = "SELECT id, disk_bytes FROM (SELECT id, disk_bytes, age, outcome FROM run WHERE job = ?1 ORDER BY id LIMIT ?4 + 100)
+                   WHERE age < ?3 AND outcome != 'running'
+                   AND id <= (SELECT id FROM run WHERE job = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2) LIMIT ?4";
+        let rows = pairs(connection, sql, (job, kept, age, most))?;
+        self.discard(connection, &rows, "DELETE FROM run WHERE id = ?")?;
+        Ok(rows)
+    }
+
+    /// The file goes first, so that a crash leaves none that no row counts.
+    fn discard(&self, connection: &mut Connection, rows: &[(u64, u64)], sql: &str) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        for (id, _) in rows {
+            let _ = fs::remove_file(self.output.join(id.to_string()));
+        }
+        database::transaction(connection, false, |connection| {
+            rows.iter()
+                .try_for_each(|(id, _)| connection.prepare_cached(sql)?.execute([id]).map(drop))
+        })?;
+        make_way();
+        Ok(())
+    }
+}
+
+/// SQLite's locks are not fair: a waiting writer gets in only if it finds a gap.
+fn make_way() {
+    std::thread::sleep(Duration::from_millis(2));
+}
+
+fn pages(connection: &Connection, pragma: &str) -> Result<u64> {
+    connection.pragma_query_value(None, pragma, |row| row.get(0))
+}
+
+fn pairs(
+    connection: &Connection,
+    sql: &str,
+    parameters: impl rusqlite::Params,
+) -> Result<Vec<(u64, u64)>> {
+    connection
+        .prepare_cached(sql)?
+        .query_map(parameters, |row| Ok((row.get(0)?, row.get(1)?)))?
+        .collect()
+}
+
+fn jobs(connection: &Connection) -> Result<Vec<JobName>> {
+    connection
+        .prepare("SELECT DISTINCT job FROM run")?
+        .query_map([], |row| row.get(0))?
+        .collect()
+}
+
+/// The jobs of each owner.
+fn weights(connection: &Connection) -> Result<Vec<Vec<Weight>>> {
+    let mut owners = BTreeMap::<Option<u32>, Vec<Weight>>::new();
+    let mut statement = connection
+        .prepare("SELECT max(owner), job, sum(disk_bytes), count(*) FROM run GROUP BY job")?;
+    let read = |row: &rusqlite::Row<'_>| {
+        Ok((
+            row.get(0)?,
+            Weight {
+                job: row.get(1)?,
+                output: row.get(2)?,
+                rows: row.get(3)?,
+            },
+        ))
+    };
+    for row in statement.query_map([], read)? {
+        let (owner, weight) = row?;
+        owners.entry(owner).or_default().push(weight);
+    }
+    Ok(owners.into_values().collect())
+}

@@ -1,0 +1,140 @@
+//! Control state: each job's state, the last good copy of each file, and the runs that are open.
+//!
+//! A run is open from its intent until its last word is safe in the history. That last word comes
+//! here first, together with the mark that it moves, so the two can never disagree.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use rusqlite::{Connection, Result};
+use serde::Serialize;
+
+use super::Row;
+use super::database::{self, Format};
+use crate::job::{JobName, JobState, RunId};
+use crate::source::{GoodCopies, GoodCopy};
+
+pub(super) const FORMAT: Format = Format {
+    file: "state.db",
+    version: 1,
+    // The next release may only add to this format, so that a rollback keeps every pause.
+    newest_usable: 2,
+    // With no shared-memory file to make, it opens on a full disk.
+    pragmas: "PRAGMA locking_mode = EXCLUSIVE",
+    schema: "
+        CREATE TABLE counter (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
+        CREATE TABLE job (name TEXT PRIMARY KEY, state TEXT NOT NULL) WITHOUT ROWID;
+        CREATE TABLE open_run (id INTEGER PRIMARY KEY, row TEXT NOT NULL);
+        CREATE TABLE good_copy (place TEXT PRIMARY KEY, path BLOB NOT NULL, text BLOB NOT NULL);
+    ",
+};
+
+/// What the last daemon left.
+#[derive(Debug, Default)]
+pub struct Remembered {
+    pub jobs: Vec<(JobName, JobState)>,
+    pub open_runs: BTreeMap<RunId, Row>,
+    pub copies: GoodCopies,
+    /// The highest id given out.
+    pub last_run: u64,
+}
+
+/// What is still to be written; `None` deletes.
+#[derive(Default)]
+pub(super) struct Pending {
+    pub jobs: BTreeMap<JobName, Option<JobState>>,
+    pub open_runs: BTreeMap<RunId, Option<Row>>,
+    pub copies: BTreeMap<String, Option<GoodCopy>>,
+    /// Something here has to be written now, not just along with the next change.
+    pub is_urgent: bool,
+}
+
+pub(super) fn read(connection: &Connection) -> Result<Remembered> {
+    let mut remembered = Remembered {
+        last_run: database::counter(connection, "run")?,
+        ..Remembered::default()
+    };
+
+    // A value that does not parse costs only itself.
+    each(connection, "SELECT name, state FROM job", |row| {
+        let name: JobName = row.get(0)?;
+        remembered
+            .jobs
+            .extend(serde_json::from_str(&row.get::<_, String>(1)?).map(|state| (name, state)));
+        Ok(())
+    })?;
+    each(connection, "SELECT row FROM open_run", |row| {
+        remembered.open_runs.extend(
+            serde_json::from_str(&row.get::<_, String>(0)?).map(|row: Row| (row.run.id, row)),
+        );
+        Ok(())
+    })?;
+    each(
+        connection,
+        "SELECT place, path, text FROM good_copy",
+        |row| {
+            let copy = GoodCopy {
+                path: OsString::from_vec(row.get(1)?).into(),
+                text: row.get(2)?,
+            };
+            remembered.copies.insert(row.get(0)?, copy);
+            Ok(())
+        },
+    )?;
+    Ok(remembered)
+}
+
+fn each(
+    connection: &Connection,
+    sql: &str,
+    visit: impl FnMut(&rusqlite::Row<'_>) -> Result<()>,
+) -> Result<()> {
+    connection.prepare(sql)?.query_map([], visit)?.collect()
+}
+
+pub(super) fn gone_jobs(connection: &Connection) -> Result<Vec<JobName>> {
+    let sql = "SELECT name FROM job WHERE instr(state, '\"gone\":true')";
+    connection
+        .prepare(sql)?
+        .query_map([], |row| row.get(0))?
+        .collect()
+}
+
+pub(super) fn write(connection: &mut Connection, pending: &Pending) -> Result<()> {
+    database::transaction(connection, true, |connection| {
+        let sql = |sql| connection.prepare_cached(sql);
+        for (name, state) in &pending.jobs {
+            match state {
+                Some(state) => sql("REPLACE INTO job (name, state) VALUES (?, ?)")?
+                    .execute((name, json(state)?))?,
+                None => sql("DELETE FROM job WHERE name = ?")?.execute([name])?,
+            };
+        }
+        for (id, row) in &pending.open_runs {
+            match row {
+                Some(row) => sql("REPLACE INTO open_run (id, row) VALUES (?, ?)")?
+                    .execute((id.0, json(row)?))?,
+                None => sql("DELETE FROM open_run WHERE id = ?")?.execute([id.0])?,
+            };
+        }
+        for (place, copy) in &pending.copies {
+            match copy {
+                Some(GoodCopy { path, text }) => {
+                    sql("REPLACE INTO good_copy (place, path, text) VALUES (?, ?, ?)")?
+                        .execute((place, path.as_os_str().as_bytes(), text))?
+                }
+                None => sql("DELETE FROM good_copy WHERE place = ?")?.execute([place])?,
+            };
+        }
+        let last_run = pending.open_runs.last_key_value();
+        last_run.map_or(Ok(()), |(id, _)| {
+            database::raise_counter(connection, "run", id.0)
+        })
+    })
+}
+
+fn json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value)
+        .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+}

@@ -1,0 +1,428 @@
+//! The store's thread: gathers writes, commits them in a safe order, and answers questions.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs;
+use std::path::Path;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::database::{self, Database};
+use super::retention::{self, Sweep};
+use super::{Filter, Notice, Remembered, Request, Row, Write, history, state};
+use crate::config::Retention;
+use crate::job::{Run, RunId};
+use crate::layout::Layout;
+
+const RETRY: Duration = Duration::from_secs(2);
+/// How many rows, and how many records under /run, wait for a database that cannot be written.
+const MAX_BACKLOG: usize = 20_000;
+
+pub(super) struct Worker {
+    layout: Layout,
+    state: Database,
+    history: Database,
+    pending_state: state::Pending,
+    pending_history: history::Pending,
+    /// Runs whose records can go once the control state is written.
+    settled: VecDeque<RunId>,
+    state_error: Option<String>,
+    history_error: Option<String>,
+    sweep_error: Option<String>,
+    reported: Vec<String>,
+
+    /// The history's age counter when `opened`.
+    age: u64,
+    opened: Instant,
+    /// `None` until the host settings are known, and nothing is swept before.
+    retention: Option<Retention>,
+    next_sweep: Instant,
+    is_sweeping: bool,
+    bytes_since_sweep: u64,
+
+    inbox: Sender<Request>,
+    notices: UnboundedSender<Notice>,
+}
+
+impl Worker {
+    pub fn open(
+        layout: Layout,
+        inbox: Sender<Request>,
+        notices: UnboundedSender<Notice>,
+    ) -> (Self, Remembered) {
+        let mut state = Database::new(&layout.state(), &state::FORMAT);
+        let mut history = Database::new(&layout.state(), &history::FORMAT);
+        let remembered = state.with(|connection| state::read(connection));
+        let counters = history.with(|connection| {
+            Ok((
+                history::last_run(connection)?,
+                database::counter(connection, "age")?,
+            ))
+        });
+        let (state_error, history_error) = (
+            remembered.as_ref().err().cloned(),
+            counters.as_ref().err().cloned(),
+        );
+
+        let (mut remembered, (last_row, age)) =
+            (remembered.unwrap_or_default(), counters.unwrap_or_default());
+        remembered.last_run = remembered.last_run.max(last_row);
+        // An id that is used again would show another run's output.
+        if state.is_new || state_error.is_some() {
+            remembered.last_run =
+                numbered_files(&layout.output()).fold(remembered.last_run, u64::max);
+        }
+        if history.is_new {
+            clear_unlisted_output(&layout, history.set_aside.as_deref());
+        }
+
+        let mut worker = Self {
+            layout,
+            state,
+            history,
+            pending_state: state::Pending::default(),
+            pending_history: history::Pending::default(),
+            settled: VecDeque::new(),
+            state_error,
+            history_error,
+            sweep_error: None,
+            reported: Vec::new(),
+            age,
+            opened: Instant::now(),
+            retention: None,
+            next_sweep: Instant::now(),
+            is_sweeping: false,
+            bytes_since_sweep: 0,
+            inbox,
+            notices,
+        };
+        worker.report_health();
+        (worker, remembered)
+    }
+
+    pub fn serve(mut self, requests: &Receiver<Request>) {
+        loop {
+            let first = match requests.recv_timeout(self.patience()) {
+                Err(RecvTimeoutError::Disconnected) => return,
+                received => received.ok(),
+            };
+
+            let (mut syncs, mut questions) = (Vec::new(), Vec::new());
+            for request in first.into_iter().chain(requests.try_iter()) {
+                match request {
+                    Request::Write(writes) => {
+                        writes.into_iter().for_each(|write| self.queue(write))
+                    }
+                    Request::Sync(reply) => syncs.push(reply),
+                    question => questions.push(question),
+                }
+            }
+
+            self.write_state();
+            for reply in syncs {
+                let _ = reply.send(self.state_error.clone().map_or(Ok(()), Err));
+            }
+            self.write_history();
+            self.report_health();
+
+            for question in questions {
+                if !self.answer(question) {
+                    return;
+                }
+            }
+            self.sweep_if_due();
+        }
+    }
+
+    fn patience(&self) -> Duration {
+        let failing = self.state_error.is_some() || self.history_error.is_some();
+        let until_sweep = match self.retention {
+            Some(_) if !self.is_sweeping => {
+                self.next_sweep.saturating_duration_since(Instant::now())
+            }
+            _ => Duration::MAX,
+        };
+        if failing {
+            until_sweep.min(RETRY)
+        } else {
+            until_sweep
+        }
+    }
+
+    fn queue(&mut self, write: Write) {
+        let (state, history) = (&mut self.pending_state, &mut self.pending_history);
+        state.is_urgent |= !matches!(
+            write,
+            Write::Started(_) | Write::Change(_) | Write::Retention(_)
+        );
+        match write {
+            Write::Intent(run) => drop(state.open_runs.insert(run.id, Some(run.into()))),
+            Write::Started(run) => drop(history.runs.insert(run.id, Some(run.into()))),
+            Write::Finished(row) => {
+                self.settled.push_back(row.run.id);
+                state.open_runs.insert(row.run.id, Some(row.clone()));
+                history.runs.insert(row.run.id, Some(row));
+            }
+            Write::Withdrawn(id) => {
+                self.settled.push_back(id);
+                state.open_runs.insert(id, None);
+                history.runs.insert(id, None);
+            }
+            Write::State(name, job) => drop(state.jobs.insert(name, job)),
+            Write::Copy(place, copy) => drop(state.copies.insert(place, copy)),
+            Write::Change(change) => history
+                .changes
+                .extend((history.changes.len() < MAX_BACKLOG).then_some(change)),
+            Write::Retention(retention) => {
+                if self.retention.replace(retention) != Some(retention) {
+                    self.next_sweep = Instant::now();
+                }
+            }
+        }
+    }
+
+    fn write_state(&mut self) {
+        if !self.pending_state.is_urgent && self.state_error.is_none() {
+            return;
+        }
+
+        self.state_error = self
+            .state
+            .with(|connection| state::write(connection, &self.pending_state))
+            .err();
+        let mut spared = 0;
+        if self.state_error.is_none() {
+            self.pending_state = state::Pending::default();
+        } else {
+            self.state.disconnect();
+            spared = MAX_BACKLOG;
+        }
+
+        for id in self
+            .settled
+            .drain(..self.settled.len().saturating_sub(spared))
+        {
+            for folder in [self.layout.results(), self.layout.records()] {
+                let _ = fs::remove_file(folder.join(id.to_string()));
+            }
+            if self.state_error.is_some() {
+                self.pending_state.open_runs.remove(&id);
+            }
+        }
+    }
+
+    fn write_history(&mut self) {
+        let (age, output) = (self.age(), self.layout.output());
+        let pending = &mut self.pending_history;
+        if pending.runs.is_empty() && pending.changes.is_empty() && self.history_error.is_none() {
+            return;
+        }
+
+        let added = std::cell::Cell::new(0);
+        let measure = |row: &Row| {
+            let has_output = row.run.started.is_some()
+                && row.run.outcome.is_final()
+                && row.run.output_bytes != Some(0);
+            let bytes = if has_output {
+                retention::disk_bytes(&output, row.run.id.0)
+            } else {
+                0
+            };
+            added.set(added.get() + bytes + retention::ROW_BYTES);
+            bytes
+        };
+        self.history_error = self
+            .history
+            .with(|connection| history::write(connection, pending, age, measure))
+            .err();
+
+        let mut spared = 0;
+        if self.history_error.is_none() {
+            pending.changes = Vec::new();
+            self.bytes_since_sweep += added.get();
+        } else {
+            self.history.disconnect();
+            spared = MAX_BACKLOG;
+        }
+
+        while pending.runs.len() > spared
+            && let Some((id, row)) = pending.runs.pop_first()
+        {
+            if row.is_some_and(|row| row.run.outcome.is_final()) {
+                self.pending_state.open_runs.insert(id, None);
+            }
+        }
+    }
+
+    /// Returns `false` once the store is closed.
+    fn answer(&mut self, question: Request) -> bool {
+        match question {
+            Request::Runs(filter, reply) => drop(reply.send(self.runs(&filter))),
+            Request::Changes(filter, reply) => {
+                let _ = reply.send(
+                    self.history
+                        .with(|connection| history::changes(connection, &filter)),
+                );
+            }
+            Request::Swept(result) => {
+                (self.is_sweeping, self.sweep_error) = (false, result.as_ref().err().cloned());
+                if let (Ok(expired @ [_, ..]), None) = (result.as_deref(), &self.history_error) {
+                    let _ = self.notices.send(Notice::Expired(expired.to_vec()));
+                }
+                self.report_health();
+                crate::sys::release_memory();
+            }
+            Request::Close(reply) => {
+                self.pending_state.is_urgent = true;
+                self.write_state();
+                let age = self.age();
+                let _ = self
+                    .history
+                    .with(|connection| database::raise_counter(connection, "age", age));
+                self.state.close();
+                self.history.close();
+                let _ = reply.send(self.state_error.take().map_or(Ok(()), Err));
+                return false;
+            }
+            Request::Write(_) | Request::Sync(_) => {}
+        }
+        true
+    }
+
+    /// Rows that could not be written yet count too, and are all there is if the file is unreadable.
+    fn runs(&mut self, filter: &Filter) -> Result<Vec<Run>, String> {
+        let stored = self
+            .history
+            .with(|connection| history::runs(connection, filter));
+        let stored = if self.history_error.is_some() {
+            stored.unwrap_or_default()
+        } else {
+            stored?
+        };
+        let waiting = self
+            .pending_history
+            .runs
+            .values()
+            .rev()
+            .flatten()
+            .map(|row| &row.run);
+        let waiting = waiting
+            .filter(|run| filter.matches(run))
+            .take(filter.limit)
+            .cloned();
+        let merged: BTreeMap<RunId, Run> = stored
+            .into_iter()
+            .chain(waiting)
+            .map(|run| (run.id, run))
+            .collect();
+        Ok(merged.into_values().rev().take(filter.limit).collect())
+    }
+
+    fn age(&self) -> u64 {
+        self.age + self.opened.elapsed().as_secs()
+    }
+
+    fn sweep_if_due(&mut self) {
+        let is_due = |retention: &Retention| {
+            self.next_sweep <= Instant::now() || self.bytes_since_sweep > retention.max_size.0 / 20
+        };
+        let Some(retention) = self
+            .retention
+            .filter(|retention| !self.is_sweeping && is_due(retention))
+        else {
+            return;
+        };
+        self.next_sweep = Instant::now()
+            + (retention.keep.0 / 10).clamp(Duration::from_secs(1), Duration::from_secs(3600));
+        self.bytes_since_sweep = 0;
+
+        // This also refuses a history from a later release.
+        let age = self.age();
+        if self
+            .history
+            .with(|connection| database::raise_counter(connection, "age", age).or(Ok(())))
+            .is_err()
+        {
+            return;
+        }
+
+        let gone = self
+            .state
+            .with(|connection| state::gone_jobs(connection))
+            .into_iter()
+            .flatten()
+            .collect();
+        let sweep = Sweep {
+            database: self.history.path.clone(),
+            output: self.layout.output(),
+            retention,
+            age,
+            gone,
+        };
+        let inbox = self.inbox.clone();
+        let run = move || {
+            drop(inbox.send(Request::Swept(
+                sweep.run().map_err(|error| error.to_string()),
+            )))
+        };
+        self.is_sweeping = std::thread::Builder::new()
+            .name("sweep".into())
+            .spawn(run)
+            .is_ok();
+    }
+
+    fn report_health(&mut self) {
+        let aside = |database: &Database, what| {
+            let path = database
+                .set_aside
+                .as_ref()
+                .filter(|path| path.exists())?
+                .display();
+            Some(format!(
+                "the {what} was damaged and has started afresh; the old file is {path}"
+            ))
+        };
+        let problems = [
+            self.state_error
+                .as_ref()
+                .map(|error| format!("control state is not being stored: {error}")),
+            self.history_error
+                .as_ref()
+                .map(|error| format!("the history is not being stored: {error}")),
+            self.sweep_error
+                .as_ref()
+                .map(|error| format!("old history is not being removed: {error}")),
+            aside(&self.state, "control state, with all pauses,"),
+            aside(&self.history, "history"),
+        ];
+        let problems: Vec<String> = problems.into_iter().flatten().collect();
+        if problems != self.reported {
+            self.reported.clone_from(&problems);
+            let _ = self.notices.send(Notice::Health(problems));
+        }
+    }
+}
+
+/// The names in a folder that are run ids.
+pub fn numbered_files(folder: &Path) -> impl Iterator<Item = u64> + use<> {
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+/// A new history lists no old output, so nothing would ever remove it. It follows a damaged
+/// database, and goes with a deleted one.
+fn clear_unlisted_output(layout: &Layout, damaged: Option<&Path>) {
+    let aside = damaged.map(|database| database.with_added_extension("output"));
+    let _ = aside.as_ref().map(fs::create_dir);
+    for name in numbered_files(&layout.output()).map(|id| id.to_string()) {
+        let file = layout.output().join(&name);
+        let _ = match &aside {
+            _ if layout.records().join(&name).exists() => continue,
+            Some(folder) => fs::rename(file, folder.join(name)),
+            None => fs::remove_file(file),
+        };
+    }
+}

@@ -1,0 +1,117 @@
+//! Users and groups. Every lookup here goes through NSS and can hang.
+
+use std::ffi::CString;
+use std::path::PathBuf;
+
+use nix::unistd::{self, Gid, Group, Uid, User};
+
+/// Who a process is to become.
+#[derive(Debug)]
+pub struct Identity {
+    pub name: String,
+    pub home: PathBuf,
+    pub uid: Uid,
+    pub gid: Gid,
+    groups: Vec<Gid>,
+}
+
+/// The highest id means "leave unchanged" to the kernel, so it is nobody's.
+fn numeric(name: &str) -> Option<u32> {
+    name.parse().ok().filter(|id| *id != u32::MAX)
+}
+
+/// The user with this name, or else this number.
+pub fn user(name: &str) -> nix::Result<Option<User>> {
+    match (User::from_name(name)?, numeric(name)) {
+        (None, Some(uid)) => User::from_uid(uid.into()),
+        (user, _) => Ok(user),
+    }
+}
+
+/// The group with this name, or else this number, listed or not.
+pub fn group(name: &str) -> nix::Result<Option<Gid>> {
+    Ok(Group::from_name(name)?
+        .map(|group| group.gid)
+        .or(numeric(name).map(Gid::from)))
+}
+
+/// The name of a uid, or the number if it has none.
+pub fn user_name(uid: u32) -> String {
+    User::from_uid(uid.into())
+        .ok()
+        .flatten()
+        .map_or_else(|| uid.to_string(), |user| user.name)
+}
+
+impl Identity {
+    /// Without `user`, the user of this process; without `group`, the user's.
+    pub fn look_up(user_name: Option<&str>, group_name: Option<&str>) -> Result<Self, String> {
+        let gid = group_name.map(|name| match group(name) {
+            Ok(gid) => gid.ok_or_else(|| format!("there is no group `{name}`")),
+            Err(error) => Err(format!("cannot look up group `{name}`: {}", error.desc())),
+        });
+        let gid = gid.transpose()?;
+
+        let name = user_name.map_or_else(|| Uid::effective().to_string(), String::from);
+        let entry = user_name.map_or_else(|| User::from_uid(Uid::effective()), user);
+        let failed = |error: nix::Error| format!("cannot look up user `{name}`: {}", error.desc());
+        if let Some(user) = entry.map_err(failed)? {
+            let c_name = CString::new(user.name.as_str()).unwrap_or_default();
+            let gid = gid.unwrap_or(user.gid);
+            let groups = unistd::getgrouplist(&c_name, gid).map_err(failed)?;
+            return Ok(Self {
+                name: user.name,
+                home: user.dir,
+                uid: user.uid,
+                gid,
+                groups,
+            });
+        }
+
+        // Containers often run as a number that no file lists.
+        let uid = numeric(&name)
+            .map(Uid::from)
+            .ok_or_else(|| format!("there is no user `{name}`"))?;
+        let gid = gid.or((uid == Uid::effective()).then(Gid::effective));
+        let gid =
+            gid.ok_or_else(|| format!("user {name} has no account and so no group; set `group`"))?;
+        Ok(Self {
+            name,
+            home: "/".into(),
+            uid,
+            gid,
+            groups: vec![gid],
+        })
+    }
+
+    /// Becomes this identity for good, or fails.
+    pub fn assume_irrevocably(&self) -> Result<(), String> {
+        let Self { uid, gid, .. } = *self;
+        let failed =
+            |error: nix::Error| format!("cannot become user `{}`: {}", self.name, error.desc());
+        if Uid::effective().is_root() {
+            unistd::setgroups(&self.groups).map_err(failed)?;
+        } else if uid != Uid::effective() {
+            return Err(format!(
+                "cannot become user `{}`: the daemon does not run as root",
+                self.name
+            ));
+        }
+        // A daemon that is not root cannot leave its own groups.
+        match unistd::setresgid(gid, gid, gid) {
+            Err(error) => return Err(format!("cannot change to group {gid}: {}", error.desc())),
+            Ok(()) => unistd::setresuid(uid, uid, uid).map_err(failed)?,
+        }
+
+        let (uids, gids) = (
+            unistd::getresuid().map_err(failed)?,
+            unistd::getresgid().map_err(failed)?,
+        );
+        if [uids.real, uids.effective, uids.saved] != [uid; 3]
+            || [gids.real, gids.effective, gids.saved] != [gid; 3]
+        {
+            return Err(failed(nix::Error::EPERM));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! Files: reading what others may control, and the room left to write.
+
+use std::fs::{DirBuilder, File, Metadata};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, fallocate};
+use nix::sys::statfs;
+use nix::sys::statvfs::fstatvfs;
+
+/// Opens a regular file for reading. A FIFO or device is refused without blocking.
+pub fn open_regular(path: &Path) -> io::Result<(File, Metadata)> {
+    let file = File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
+        .open(path)?;
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::new(
+            io::ErrorKind::InvalidInput,
+            "not a regular file",
+        ));
+    }
+    Ok((file, metadata))
+}
+
+/// Reads to the end, unless that is more than `limit` bytes away.
+pub fn read_at_most(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        let message = format!("larger than the limit of {}", bytesize::ByteSize(limit));
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+    }
+    Ok(bytes)
+}
+
+/// Whether any process has the file open for writing. `false` where the kernel cannot tell.
+pub fn is_being_written(file: &File) -> bool {
+    const F_SETSIG: i32 = 10;
+    const CIFS: [u32; 2] = [0xff53_4d42, 0xfe53_4d42];
+
+    let descriptor = file.as_raw_fd();
+    // SAFETY: these calls take only integers. A read lease is refused exactly while the file has a
+    // writer. One who opens it in the moment that we hold the lease raises a signal, so that is
+    // set to one whose default is to be ignored.
+    let refused = unsafe {
+        libc::fcntl(descriptor, F_SETSIG, libc::SIGURG);
+        let refused = Errno::result(libc::fcntl(descriptor, libc::F_SETLEASE, libc::F_RDLCK))
+            == Err(Errno::EAGAIN);
+        libc::fcntl(descriptor, libc::F_SETLEASE, libc::F_UNLCK);
+        refused
+    };
+
+    // Network file systems also refuse a lease that their server has not delegated.
+    let is_remote =
+        |kind: statfs::FsType| kind == statfs::NFS_SUPER_MAGIC || CIFS.contains(&(kind.0 as u32));
+    refused && !statfs::fstatfs(file).is_ok_and(|system| is_remote(system.filesystem_type()))
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    /// Bytes that an ordinary user could still write.
+    pub free: u64,
+    /// Bytes that root could.
+    pub free_for_root: u64,
+    pub total: u64,
+}
+
+/// `None` for a file system that is read-only or has no size.
+pub fn space(file: impl AsFd) -> Option<Space> {
+    let system = fstatvfs(file).ok()?;
+    let bytes = |blocks| blocks * system.fragment_size();
+    let sized = system.blocks() > 0
+        && !system
+            .flags()
+            .contains(nix::sys::statvfs::FsFlags::ST_RDONLY);
+    sized.then(|| Space {
+        free: bytes(system.blocks_available()),
+        free_for_root: bytes(system.blocks_free()),
+        total: bytes(system.blocks()),
+    })
+}
+
+/// Sets room aside for the file to grow to `size`, where the file system can.
+pub fn reserve(file: &File, size: u64) -> io::Result<()> {
+    match fallocate(
+        file,
+        FallocateFlags::FALLOC_FL_KEEP_SIZE,
+        0,
+        size as libc::off_t,
+    ) {
+        Err(Errno::EOPNOTSUPP) => Ok(()),
+        result => Ok(result?),
+    }
+}
+
+/// Makes a missing folder with exactly `mode`, and missing parents that all may enter.
+pub fn make_folder(path: &Path, mode: u32) -> io::Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    path.parent()
+        .map_or(Ok(()), |parent| make_folder(parent, 0o755))?;
+    match DirBuilder::new().mode(mode).create(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists && path.is_dir() => Ok(()),
+        created => {
+            created.and_then(|()| std::fs::set_permissions(path, PermissionsExt::from_mode(mode)))
+        }
+    }
+}
+
+/// A file with no name, in memory.
+pub fn anonymous_file() -> io::Result<File> {
+    Ok(nix::sys::memfd::memfd_create("cronward", nix::sys::memfd::MFdFlags::MFD_CLOEXEC)?.into())
+}
