@@ -57,7 +57,7 @@ impl<'de> Deserialize<'de> for Text {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Visitor;
 
-        impl de::Visitor<'_> for Visitor {
+        impl<'de> de::Visitor<'de> for Visitor {
             type Value = Text;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -68,13 +68,13 @@ impl<'de> Deserialize<'de> for Text {
                 Ok(text.into())
             }
 
-            fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Text, E> {
-                Ok(bytes.into())
+            fn visit_seq<A: de::SeqAccess<'de>>(self, bytes: A) -> Result<Text, A::Error> {
+                Vec::<u8>::deserialize(de::value::SeqAccessDeserializer::new(bytes))
+                    .map(|bytes| Text::from(&bytes))
             }
         }
 
-        // serde_json answers this from a string or from an array of numbers.
-        deserializer.deserialize_bytes(Visitor)
+        deserializer.deserialize_any(Visitor)
     }
 }
 

@@ -3,7 +3,6 @@
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::rc::Rc;
@@ -75,8 +74,7 @@ impl Server {
         command
             .arg(self.open_files.to_string())
             .env_clear()
-            .current_dir("/")
-            .process_group(0);
+            .current_dir("/");
         // The daemon's signal loop reaps it.
         command.stdin(theirs).stdout(Stdio::null()).spawn()?;
         poll::register(ours, Interest::WRITABLE)

@@ -61,6 +61,7 @@ impl Engine {
             );
             for name in self.slots.keys().cloned().collect::<Vec<JobName>>() {
                 self.update(&name, |state| set_back(state, now.wall, back));
+                self.abort(&name);
                 self.plan(&name);
             }
         }

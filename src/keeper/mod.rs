@@ -60,6 +60,7 @@ fn serve(open_files: u64) -> io::Result<()> {
         getrlimit(Resource::RLIMIT_NOFILE)?.1,
     )?;
     process::close_others_on_exec()?;
+    unistd::setsid()?;
     // When the host shuts down, keepers stay to record how their jobs ended.
     SigSet::all().thread_set_mask()?;
     process::ignore_signal(Signal::SIGCHLD);

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{env, fmt, fs};
 
 use chrono::{DateTime, FixedOffset, NaiveDateTime, Offset, TimeZone, Utc};
@@ -78,6 +79,7 @@ impl Zone {
         let (Shown::Once(secs) | Shown::Twice(secs, _) | Shown::Never(secs)) =
             self.shown(reading.and_utc().timestamp());
         Timestamp::from_secs(secs)
+            + Duration::from_micros(reading.and_utc().timestamp_subsec_micros().into())
     }
 
     /// `reading` counts seconds as if the zone's wall clock were UTC.

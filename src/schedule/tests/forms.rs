@@ -137,7 +137,10 @@ fn h_spreads_within_its_bounds_and_never_moves() {
 
     // A change here would move every such job on every host.
     let seed = crate::config::HostId::new(b"0123456789abcdef\n", b"host").seed("backup");
-    assert_eq!(describe::describe(&pattern("H H * * H", seed)), "PINNED");
+    assert_eq!(
+        describe::describe(&pattern("H H * * H", seed)),
+        "at 11:30 on Wednesday"
+    );
 }
 
 #[test]
