@@ -69,6 +69,11 @@ impl Layout {
         self.runtime().join("runs")
     }
 
+    /// A second name for the record of each run whose background children live on.
+    pub fn lingering(&self) -> PathBuf {
+        self.runtime().join("lingering")
+    }
+
     /// Names the boot whose `@reboot` jobs have been started.
     pub fn boot_marker(&self) -> PathBuf {
         self.runtime().join("booted")

@@ -54,7 +54,7 @@ pub(super) enum Command {
     },
     /// End a job's runs, or the run with this id, with all of their processes
     Cancel(SomeJobs),
-    /// Wait until a job, or the run with this id, is not running
+    /// Wait until no process of a job, or of the run with this id, is left
     Wait {
         #[command(flatten)]
         jobs: SomeJobs,

@@ -70,7 +70,9 @@ impl Session {
                 force: Some(force),
             }) {
                 Ok(reply) => runs.push(reply.run),
-                Err(refusal @ Failure::Client(ClientError::Daemon(_))) => status = refusal.report(),
+                Err(refusal @ Failure::Client(ClientError::Daemon(_))) => {
+                    status = refusal.report().0
+                }
                 Err(failure) => return Err(failure),
             }
         }
@@ -157,6 +159,7 @@ impl Session {
             jobs: Some(jobs.names),
             tags: Some(jobs.tags),
             run: None,
+            background: Some(true),
         };
         // Even `--timeout 0s` has to leave the daemon time to say that nothing runs.
         let patience = timeout.map(|timeout| timeout.0.max(std::time::Duration::from_millis(250)));

@@ -26,7 +26,7 @@ impl Session {
 
         if self.json {
             self.screen.json(&runs)?;
-        } else if runs.is_empty() {
+        } else if runs.is_empty() && count > 0 {
             tell(FAINT, "note", "nothing has been due yet");
         } else {
             let rows: Vec<_> = runs.iter().map(|run| row(&self.screen, run)).collect();

@@ -46,7 +46,7 @@ impl Session {
                     WARY,
                     "note",
                     &format!(
-                        "{} of output were not kept here; see [history] in cronward.toml(5)",
+                        "{} of output were not kept here, for lack of room or by the limits of [history]",
                         counted(piece.omitted, "byte")
                     ),
                 );

@@ -62,7 +62,15 @@ pub fn main() -> ExitCode {
             Ok(status) => status,
             // What a shell reports for a program that dies of SIGPIPE.
             Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => 141,
-            Err(failure) => failure.report(),
+            Err(failure) => {
+                let (status, message) = failure.report();
+                if json {
+                    let _ = session
+                        .screen
+                        .json(&serde_json::json!({ "error": message }));
+                }
+                status
+            }
         },
     )
 }
@@ -122,8 +130,8 @@ impl Session {
 }
 
 impl Failure {
-    /// Says what went wrong, and returns the exit status.
-    fn report(&self) -> u8 {
+    /// Says what went wrong, and returns the exit status and those words.
+    fn report(&self) -> (u8, String) {
         let (status, message) = match self {
             Self::Refused(message) => (1, message.clone()),
             Self::Client(error @ ClientError::NoDaemon(..)) => (
@@ -138,7 +146,7 @@ impl Failure {
             ),
         };
         screen::tell(screen::BAD, "error", &message);
-        status
+        (status, message)
     }
 }
 

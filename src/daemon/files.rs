@@ -20,7 +20,7 @@ const STEP: usize = 100;
 impl Daemon {
     pub(super) fn load_first(self: &Rc<Self>, mut update: Update) {
         self.take_in(&mut update);
-        self.decide(|engine, now| engine.load_first(now, update.scan.jobs));
+        self.decide(|engine, now| engine.load_first(now, update.scan.former, update.scan.jobs));
     }
 
     pub(super) async fn follow_files(self: Rc<Self>, mut updates: UnboundedReceiver<Update>) {
@@ -77,11 +77,9 @@ impl Daemon {
             .copies
             .drain(..)
             .map(|(place, copy)| Write::Copy(place, copy));
-        self.store.write(
-            copies
-                .chain([Write::Retention(scan.host.history)])
-                .collect(),
-        );
+        // The built-in limits must not get at a history that the settings allowed to grow.
+        let retention = (!scan.host_is_unknown).then_some(Write::Retention(scan.host.history));
+        self.store.write(copies.chain(retention).collect());
 
         let problems = std::mem::take(&mut scan.diagnostics);
         log_new(&problems, &self.loaded.borrow().problems);

@@ -11,6 +11,7 @@ mod scheduler;
 mod server;
 mod spec;
 mod startup;
+mod strays;
 mod systemd;
 mod watcher;
 

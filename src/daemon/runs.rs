@@ -5,19 +5,18 @@ use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::time::Duration;
 
-use nix::sys::signal::Signal;
-use nix::unistd::Pid;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::conclusion::conclude;
+use super::strays::outlast;
 use super::{Daemon, Part};
 use crate::job::{Job, Outcome, Run, RunId};
-use crate::keeper::{DOORBELL, Entry, Record, SETUP_LIMIT, Spec, Start};
-use crate::sys::{self, clock, poll, tree};
+use crate::keeper::{Entry, Record, SETUP_LIMIT};
+use crate::sys::{self, files, poll};
 
 /// A keeper that has not started its job by then never will. It covers both of the keeper's own limits.
 const START_LIMIT: Duration = Duration::from_secs(2 * SETUP_LIMIT as u64 + 30);
@@ -71,11 +70,10 @@ impl Drop for Live {
 
 impl Daemon {
     pub(super) fn prepare(self: &Rc<Self>, run: &Run, job: &Job) {
-        let (spec, path) = (
-            self.spec(run, job),
-            self.layout.records().join(run.id.to_string()),
-        );
-        let on_disk = Record::create(Some(&path), &self.boot, run, &spec);
+        let spec = self.spec(run, job);
+        let create = || Record::create(Some(&spec.record), &self.boot, run, &spec);
+        let on_disk = create()
+            .or_else(|_| files::make_folder(&self.layout.records(), 0o700).and_then(|()| create()));
         let trouble = on_disk.as_ref().err().map(|error| {
             format!(
                 "cannot write to {}: {}; after a restart, runs that are going will be lost",
@@ -176,16 +174,9 @@ impl Daemon {
             ..
         }) = runs.get(&id)
         else {
-            return;
+            return self.cancel_lingering(id, reason);
         };
-        if record.status().cancel.is_none() {
-            let _ = record.append(&Entry::Cancel { reason });
-        }
-        record
-            .status()
-            .started
-            .iter()
-            .for_each(|start| start.keeper.signal(DOORBELL));
+        record.cancel(reason);
         cancelled.notify_one();
     }
 
@@ -258,45 +249,5 @@ impl Daemon {
             .values()
             .filter_map(|live| live.record.as_ref()?.spec().ok());
         specs.map(|spec| spec.kill_after).max().unwrap_or_default()
-    }
-}
-
-/// A job whose keeper has died counts as running while its process lives. Its timeout and a cancel
-/// still end it, with as much of its tree as can be found.
-async fn outlast(start: Start, spec: &Spec, record: &Record, cancelled: &Notify) {
-    let ended = || async {
-        while start.job.is_alive() {
-            match start.job.watch().and_then(|process| {
-                process
-                    .map(|process| poll::register(process, Interest::READABLE))
-                    .transpose()
-            }) {
-                Ok(Some(process)) => drop(process.readable().await),
-                Ok(None) => {}
-                Err(_) => sleep(Duration::from_secs(1)).await,
-            }
-        }
-    };
-
-    let left = match (record.status().cancel, spec.timeout) {
-        (Some(_), _) => Duration::ZERO,
-        (None, timeout) => timeout.map_or(Duration::MAX, |timeout| {
-            (start.uptime + timeout).saturating_sub(clock::uptime())
-        }),
-    };
-    tokio::select! {
-        _ = timeout(left, ended()) => {}
-        () = cancelled.notified() => {}
-    }
-
-    let job = Pid::from_raw(start.job.pid);
-    for (signal, patience) in [
-        (Signal::SIGTERM, spec.kill_after),
-        (Signal::SIGKILL, Duration::MAX),
-    ] {
-        if start.job.is_alive() {
-            tree::signal_tree(job, Some(job), signal);
-            let _ = timeout(patience, ended()).await;
-        }
     }
 }

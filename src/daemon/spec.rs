@@ -78,9 +78,11 @@ impl Daemon {
             kill_after: settings.kill_after.0,
             success_codes: settings.success_codes.0.clone(),
             output: self.layout.output().join(run.id.to_string()),
-            max_output: history.max_output.0.min(history.max_size.0),
+            max_output: history.max_output.0.min(history.max_size.0 / 4),
             log: self.log,
             result_copy: self.layout.results().join(run.id.to_string()),
+            lingering_link: self.layout.lingering().join(run.id.to_string()),
+            record: self.layout.records().join(run.id.to_string()),
             root: self.layout.root().into(),
         }
     }

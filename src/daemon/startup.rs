@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::SigSet;
-use nix::unistd::Uid;
+use nix::unistd::{Pid, Uid};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
@@ -35,6 +35,7 @@ use crate::text::counted;
 const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
 /// How long past `kill_after` a stop waits for a process that cannot be killed.
 const KILL_PATIENCE: Duration = Duration::from_secs(5);
+const LOG_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) fn failed(what: impl std::fmt::Display) -> impl FnOnce(io::Error) -> String {
     move |error| format!("{what}: {}", sys::describe(&error))
@@ -63,7 +64,12 @@ pub(super) fn run(layout: Layout, target: log::Target, on_stop: OnStop) -> Resul
 fn claim(layout: &Layout) -> Result<Vec<File>, String> {
     // Jobs can run without any of these, and whatever needs one says so.
     let _ = files::make_folder(&layout.admin_jobs(), 0o755);
-    for folder in [layout.state(), layout.output(), layout.results()] {
+    for folder in [
+        layout.state(),
+        layout.output(),
+        layout.results(),
+        layout.lingering(),
+    ] {
         let _ = files::make_folder(&folder, 0o700);
     }
 
@@ -203,6 +209,11 @@ impl Daemon {
         while let Some(notice) = notices.recv().await {
             match notice {
                 Notice::Health(troubles) => self.report(Part::Store, troubles),
+                Notice::Pauses(pauses) => self.decide(|engine, now| {
+                    pauses
+                        .into_iter()
+                        .for_each(|(job, pause)| engine.restore_pause(now, &job, pause))
+                }),
                 Notice::Expired(jobs) => {
                     self.decide(|engine, _| jobs.iter().for_each(|job| engine.forget(job)))
                 }
@@ -245,6 +256,15 @@ async fn stop(daemon: &Rc<Daemon>, signals: &mut Signals, on_stop: OnStop) {
             daemon.until_idle(),
         )
         .await;
+    }
+
+    // When PID 1 exits, the kernel kills keepers that have yet to pass output on to the log.
+    let deadline = Instant::now() + LOG_PATIENCE;
+    while Pid::this().as_raw() == 1
+        && tree::descendants(Pid::this()).len() > 1
+        && Instant::now() < deadline
+    {
+        tokio::time::sleep(Duration::from_millis(20)).await;
     }
 
     let _ = fs::remove_file(daemon.layout.socket());

@@ -66,9 +66,14 @@ fn serve(
     nudges: &Receiver<Nudge>,
     publish: &UnboundedSender<Update>,
 ) {
-    let (mut askers, mut retry) = (Vec::new(), FIRST_RETRY);
+    let (mut askers, mut retry, mut is_first) = (Vec::new(), FIRST_RETRY, true);
     loop {
-        let mut scan = catalog.scan();
+        let mut scan = if is_first || !askers.is_empty() {
+            catalog.scan()
+        } else {
+            catalog.scan_after_event()
+        };
+        is_first = false;
         let wants_retry = scan.interest.retry;
         let watch_error = watches
             .follow(std::mem::take(&mut scan.interest))

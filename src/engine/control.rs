@@ -78,6 +78,13 @@ impl Engine {
         true
     }
 
+    /// Puts back a pause that could not be read when the daemon started.
+    pub fn restore_pause(&mut self, now: Now, name: &JobName, pause: Box<Pause>) {
+        self.catch_up_with(now);
+        self.update(name, |state| state.pause = Some(pause));
+        self.plan(name);
+    }
+
     /// Starts a run now, under the job's rules. `force` overrules a pause and nothing else.
     pub fn trigger(&mut self, now: Now, name: &str, force: bool, by: &str) -> Result<Run, Refusal> {
         self.catch_up_with(now);

@@ -6,10 +6,22 @@ use std::time::Duration;
 use super::clock::Lapse;
 use super::{Action, Engine, Now, Refusal};
 use crate::job::{Cause, JobName, LastRun, Outcome, Run};
-use crate::schedule::Timestamp;
+use crate::schedule::{Timeline, Timestamp};
 
 /// No timer is exact, so even `grace = "0s"` allows this much.
 const LEAST_GRACE: Duration = Duration::from_secs(1);
+
+/// The first and last of some due times, and their number.
+type Stretch = (Timestamp, Timestamp, u64);
+
+fn stretch(timeline: &Timeline<'_>, after: Timestamp, until: Timestamp) -> Option<Stretch> {
+    let first = timeline.next(after).filter(|first| *first <= until)?;
+    Some((
+        first,
+        timeline.last(after, until)?,
+        timeline.count(after, until),
+    ))
+}
 
 impl Engine {
     pub(super) fn settle_due_times(&mut self, now: Now, lapse: Lapse) {
@@ -29,14 +41,7 @@ impl Engine {
         let Some(view) = self.job(name) else { return };
         let (timeline, before) = (view.timeline(), first - Timestamp::TICK);
         let newest = timeline.last(first, now.wall).unwrap_or(first);
-        let stretch = |after, until| {
-            let first = timeline.next(after).filter(|first| *first <= until)?;
-            Some((
-                first,
-                timeline.last(after, until)?,
-                timeline.count(after, until),
-            ))
-        };
+        let stretch = |after, until| stretch(&timeline, after, until);
 
         if let Some(paused @ Refusal::Paused(_)) = view.obstacle() {
             let skipped = stretch(before, newest);
@@ -75,17 +80,38 @@ impl Engine {
         self.leave_out(now, name, later, Outcome::Missed, lapse.reason().into());
     }
 
-    /// Records a stretch of due times, given as its first, its last and their number.
+    /// Accounts for the downtime of a schedule that has been changed or removed since.
+    pub(super) fn write_off(&mut self, now: Now, name: &JobName) {
+        let Some(view) = self.job(name) else { return };
+        let missed = stretch(&view.timeline(), view.state.mark, now.wall);
+        self.leave_out(
+            now,
+            name,
+            missed,
+            Outcome::Missed,
+            Lapse::Downtime.reason().into(),
+        );
+    }
+
+    /// Records due times that do not start.
     fn leave_out(
         &mut self,
         now: Now,
         name: &JobName,
-        stretch: Option<(Timestamp, Timestamp, u64)>,
+        stretch: Option<Stretch>,
         outcome: Outcome,
         reason: String,
     ) {
         let Some((first, last, count)) = stretch else {
             return;
+        };
+        let is_cut_short = self
+            .job(name)
+            .is_some_and(|view| view.timeline().is_cut_short(count));
+        let reason = if is_cut_short {
+            reason + " (there were more than are counted)"
+        } else {
+            reason
         };
         let continues = |row: &Run| {
             row.outcome == outcome && row.reason.as_ref() == Some(&reason) && row.due < first

@@ -1,6 +1,7 @@
 //! Jobs coming, changing and going. None of it starts a run, except that a job which was in force
 //! when the last daemon stopped picks up where it left off.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,11 +10,35 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::clock::{Lapse, set_back};
 use super::{Action, Engine, Now};
 use crate::job::{Job, JobName, JobState, Pause};
+use crate::schedule::{Timeline, Timestamp};
 
 impl Engine {
-    /// Puts jobs in force as the daemon starts. Any other that is remembered is gone.
-    pub fn load_first(&mut self, now: Now, jobs: impl IntoIterator<Item = Arc<Job>>) {
+    /// Puts jobs in force as the daemon starts. Any other that is remembered is gone. `former` are
+    /// definitions that the last daemon had, and that may have changed since.
+    pub fn load_first(&mut self, now: Now, former: Vec<Arc<Job>>, jobs: Vec<Arc<Job>>) {
         self.last_look = now;
+        let current: BTreeMap<_, _> = jobs
+            .iter()
+            .filter(|_| !former.is_empty())
+            .map(|job| (&job.name, times(job)))
+            .collect();
+        for job in former
+            .iter()
+            .filter(|job| current.get(&job.name) != Some(&times(job)))
+        {
+            let Some(slot) = self
+                .slots
+                .get_mut(&job.name)
+                .filter(|slot| slot.state.times() == Some(times(job)))
+            else {
+                continue;
+            };
+            slot.job = Some(Arc::clone(job));
+            self.write_off(now, &job.name);
+            self.slots
+                .entry(Arc::clone(&job.name))
+                .and_modify(|slot| slot.job = None);
+        }
         jobs.into_iter().for_each(|job| self.put(now, job));
 
         let absent = self
@@ -75,18 +100,26 @@ impl Engine {
 
     fn put(&mut self, now: Now, job: Arc<Job>) {
         let old = self.job(&job.name).map(|view| view.job);
-        let times_moved =
+        let rules_changed =
             old.is_some_and(|old| old.schedule != job.schedule || old.zone != job.zone);
-        let timetable = timetable(&job);
+        let (timetable, placement) = times(&job);
         self.update(&job.name, |state| {
             set_back(state, now.wall, Duration::ZERO);
-            let is_new = std::mem::replace(&mut state.timetable, timetable) != timetable;
-            if is_new || times_moved {
+            if timetable != 0 && (rules_changed || state.times() != Some((timetable, placement))) {
                 state.mark = state.mark.max(now.wall);
             }
-            if is_new {
+            if state.timetable != timetable {
                 (state.anchor, state.idle_since) = (now.wall.whole_second(), Some(state.mark));
             }
+            // A rest that ran out while the job was gone starts over.
+            let timeline = Timeline {
+                idle_since: state.idle_since,
+                ..Timeline::starting(&job.schedule, &job.zone, now.wall)
+            };
+            if timeline.rested(Timestamp::default(), state.mark).is_some() {
+                state.idle_since = Some(state.mark);
+            }
+            (state.timetable, state.placement) = (timetable, placement);
             follow_paused_key(state, job.settings.paused, now);
             state.gone = false;
         });
@@ -101,7 +134,7 @@ impl Engine {
     fn retire(&mut self, now: Now, name: &JobName) {
         let job = self.slots.get_mut(name).and_then(|slot| slot.job.take());
         self.stretches.remove(name);
-        self.update(name, |state| (state.timetable, state.gone) = (0, true));
+        self.update(name, |state| state.gone = true);
         self.note(
             now,
             Some((name, job.and_then(|job| job.source.owner))),
@@ -112,12 +145,24 @@ impl Engine {
     }
 }
 
-fn timetable(job: &Job) -> u64 {
-    let hash = job
+/// The `timetable` and `placement` of [`JobState`].
+fn times(job: &Job) -> (u64, u64) {
+    let text = job
         .schedule
         .expressions()
         .fold(0, |hash, text| xxh3_64_with_seed(text.as_bytes(), hash));
-    if job.settings.enabled { hash | 1 } else { 0 }
+    let zone = xxh3_64_with_seed(job.zone.name().as_bytes(), 0);
+    (
+        if job.settings.enabled { text | 1 } else { 0 },
+        job.schedule.fingerprint(zone),
+    )
+}
+
+impl JobState {
+    /// What was in force up to the mark and after it, if anything.
+    fn times(&self) -> Option<(u64, u64)> {
+        (!self.gone && self.timetable != 0).then_some((self.timetable, self.placement))
+    }
 }
 
 /// Setting `paused` pauses, and taking it out lifts that pause but not a person's.

@@ -12,8 +12,10 @@ use crate::schedule::Timestamp;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobState {
-    /// A hash of the schedule that `mark` belongs to; 0 while the job is off or gone.
+    /// A hash of the schedule that `mark` belongs to; 0 while the job is off.
     pub timetable: u64,
+    /// A hash of what else decides its times: the zone, and what `H` stands for.
+    pub placement: u64,
     /// When that schedule came into force.
     pub anchor: Timestamp,
     /// Every due time up to here is accounted for.
@@ -37,6 +39,7 @@ pub struct JobState {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "PauseInfo")]
 pub struct Pause {
     pub since: Timestamp,
     /// Who paused the job; null if its file did.

@@ -14,7 +14,7 @@ mod relay;
 mod spec;
 mod watch;
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -35,7 +35,7 @@ use crate::sys::{self, process, socket};
 /// How long looking up the user and setting up the process may take, in seconds.
 pub const SETUP_LIMIT: u32 = 60;
 /// Tells a keeper to read its record again. The signal itself means nothing: a job can send it too.
-pub const DOORBELL: Signal = Signal::SIGUSR1;
+const DOORBELL: Signal = Signal::SIGUSR1;
 
 /// The fork server. Standard input is its socket; the one argument is the limit on open files
 /// that the daemon had before it raised its own.
@@ -118,13 +118,19 @@ fn keep(record: &Record, link: &UnixStream) -> Result<(), Failure> {
 
     let mut watch = watch::Watch::new(spec, record, job, output, exec_notice)?;
     let ending = watch.until_the_end();
+    let is_listed = ending.lingering && fs::hard_link(&spec.record, &spec.lingering_link).is_ok();
+    // If the job never started, the record and its lock may pass to another keeper.
     if record.status().started.is_some() {
         record.end(ending, is_closed(link).then_some(&spec.result_copy));
+        record.release();
     }
-    record.release();
     let _ = link.shutdown(std::net::Shutdown::Both);
 
-    watch.drain_background_output();
+    watch.outlast_background_children();
+    if is_listed {
+        let _ = fs::remove_file(&spec.lingering_link);
+    }
+    watch.finish();
     Ok(())
 }
 

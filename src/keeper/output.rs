@@ -1,29 +1,29 @@
 //! A run's output on disk: all of it up to a limit, and past that its start and its end.
 //!
-//! The file is a header, the start, and then a ring that the end goes round in. The header is four
-//! little-endian words: [`MAGIC`], how much of the start is kept, how much of the end, and how much
+//! The file is a header, the start, and then a ring that the end goes round in. The header is five
+//! little-endian words: [`MAGIC`], how much of the start is kept, how much of the end, where in the
+//! output the file begins, and how much
 //! was printed. The last is written after the data that it counts, and the ring is one write larger
 //! than the end that is kept, so a reader can tell whether what it read was overwritten meanwhile.
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use crate::sys::files;
 
 const MAGIC: [u8; 8] = *b"cronwrd1";
-const HEADER: u64 = 32;
+const HEADER: u64 = 40;
 /// The most that is written or read at once.
 pub const CHUNK: usize = 64 * 1024;
-/// Output stops being kept when less than this, or a twentieth of a small disk, is free.
-const LAST_OF_THE_DISK: u64 = 64 << 20;
 const SPACE_CHECK_INTERVAL: u64 = 256 * 1024;
 
 #[derive(Clone, Copy)]
 struct Shape {
     head: u64,
     tail: u64,
+    first: u64,
     total: u64,
 }
 
@@ -31,7 +31,7 @@ impl Shape {
     /// Where byte `offset` of the output lies in the file, and how many follow it there in order.
     fn place(self, offset: u64) -> (u64, usize) {
         let ring = self.tail + self.tail.clamp(1, CHUNK as u64);
-        let (position, room) = match offset.checked_sub(self.head) {
+        let (position, room) = match offset.checked_sub(self.head + self.first) {
             None => (offset, self.head - offset),
             Some(past_head) => (
                 self.head + past_head % ring,
@@ -46,7 +46,9 @@ impl Shape {
         if offset < self.head {
             offset
         } else {
-            offset.max(self.total.saturating_sub(self.tail))
+            offset
+                .max(self.total.saturating_sub(self.tail))
+                .max(self.first)
         }
     }
 }
@@ -59,50 +61,76 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn create(path: &Path, limit: u64) -> io::Result<Self> {
-        let file = File::options()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(path)?;
-        let shape = Shape {
-            head: limit / 2,
-            tail: limit - limit / 2,
-            total: 0,
-        };
-        Ok(Self {
+        // Removing the folder is a likely way to free a full disk.
+        path.parent()
+            .map_or(Ok(()), |folder| files::make_folder(folder, 0o700))?;
+        Ok(Self::new(
+            File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(path)?,
+            limit,
+        ))
+    }
+
+    pub fn new(file: File, limit: u64) -> Self {
+        Self {
             file,
-            shape,
+            shape: Shape {
+                head: limit / 2,
+                tail: limit - limit / 2,
+                first: 0,
+                total: 0,
+            },
             next_space_check: 0,
-        })
+        }
+    }
+
+    /// If retention has removed the file, goes on in a smaller one that keeps only the end.
+    pub fn survive_removal(&mut self, path: &Path) -> io::Result<()> {
+        if self.file.metadata()?.nlink() == 0 {
+            let Shape { tail, total, .. } = self.shape;
+            let shape = Shape {
+                head: 0,
+                tail: (tail / 8).max(tail.min(CHUNK as u64)),
+                first: total,
+                total,
+            };
+            *self = Self {
+                shape,
+                ..Self::create(path, 0)?
+            };
+        }
+        Ok(())
     }
 
     pub fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             let (position, room) = self.shape.place(self.shape.total);
             if position >= self.next_space_check {
-                self.next_space_check = position + SPACE_CHECK_INTERVAL;
-                if files::space(&self.file)
-                    .is_some_and(|disk| disk.free < LAST_OF_THE_DISK.min(disk.total / 20))
-                {
+                if files::is_nearly_full(&self.file) {
                     return Err(io::Error::new(
                         io::ErrorKind::StorageFull,
                         "the disk is nearly full",
                     ));
                 }
+                self.next_space_check = position + SPACE_CHECK_INTERVAL;
             }
 
             let (now, later) = bytes.split_at(room.min(bytes.len()));
             self.file.write_all_at(now, position)?;
             self.shape.total += now.len() as u64;
-            let Shape { head, tail, total } = self.shape;
+            let Shape {
+                head,
+                tail,
+                first,
+                total,
+            } = self.shape;
             self.file.write_all_at(
-                [
-                    MAGIC,
-                    head.to_le_bytes(),
-                    tail.to_le_bytes(),
-                    total.to_le_bytes(),
-                ]
-                .as_flattened(),
+                [u64::from_le_bytes(MAGIC), head, tail, first, total]
+                    .map(u64::to_le_bytes)
+                    .as_flattened(),
                 0,
             )?;
             bytes = later;
@@ -126,10 +154,9 @@ impl Piece {
 }
 
 /// The piece that starts at `offset` of the output. The run may still be writing.
-pub fn read(path: &Path, offset: u64) -> io::Result<Piece> {
-    let file = File::open(path)?;
+pub fn read(file: &File, offset: u64) -> io::Result<Piece> {
     loop {
-        let Some(shape) = read_shape(&file)? else {
+        let Some(shape) = read_shape(file)? else {
             return Ok(Piece::default());
         };
         let from = shape.kept_from(offset);
@@ -137,7 +164,7 @@ pub fn read(path: &Path, offset: u64) -> io::Result<Piece> {
         let mut bytes = vec![0; shape.total.saturating_sub(from).min(room as u64) as usize];
         file.read_exact_at(&mut bytes, position)?;
 
-        if read_shape(&file)?.is_some_and(|later| bytes.is_empty() || later.kept_from(from) == from)
+        if read_shape(file)?.is_some_and(|later| bytes.is_empty() || later.kept_from(from) == from)
         {
             return Ok(Piece {
                 omitted: from - offset,
@@ -149,11 +176,18 @@ pub fn read(path: &Path, offset: u64) -> io::Result<Piece> {
 
 /// `None` until the first write is complete.
 fn read_shape(file: &File) -> io::Result<Option<Shape>> {
-    let mut words = [[0; 8]; 4];
+    let mut words = [[0; 8]; 5];
     file.read_at(words.as_flattened_mut(), 0)?;
-    let [_, head, tail, total] = words.map(u64::from_le_bytes);
+    let [_, head, tail, first, total] = words.map(u64::from_le_bytes);
     match words[0] {
-        MAGIC if head.max(tail) <= u64::MAX / 4 => Ok(Some(Shape { head, tail, total })),
+        MAGIC if head.max(tail).max(first) <= u64::MAX / 4 && (head == 0 || first == 0) => {
+            Ok(Some(Shape {
+                head,
+                tail,
+                first,
+                total,
+            }))
+        }
         magic if magic == [0; 8] => Ok(None),
         _ => Err(io::Error::new(
             io::ErrorKind::InvalidData,
@@ -183,7 +217,7 @@ mod tests {
                 .for_each(|chunk| writer.write(chunk).unwrap());
 
             let (mut offset, mut omitted, mut kept) = (0, 0, Vec::new());
-            while let piece = read(&path, offset).unwrap()
+            while let piece = read(&File::open(&path).unwrap(), offset).unwrap()
                 && piece.advance() > 0
             {
                 (offset, omitted) = (offset + piece.advance(), omitted + piece.omitted as usize);

@@ -70,7 +70,7 @@ pub struct Ending {
     pub output_bytes: Option<u64>,
     /// Why some of the output could not be kept.
     pub output_error: Option<String>,
-    /// Background children still hold the output open.
+    /// Background children live on, and may add to the output.
     pub lingering: bool,
 }
 
@@ -200,6 +200,17 @@ impl Record {
             }
         }
         status
+    }
+
+    /// Keeps the run from starting, or has its keeper end it.
+    pub fn cancel(&self, reason: String) {
+        if self.status().cancel.is_none() {
+            let _ = self.append(&Entry::Cancel { reason });
+        }
+        self.status()
+            .started
+            .iter()
+            .for_each(|start| start.keeper.signal(super::DOORBELL));
     }
 
     /// The copy comes first: once the result is in the record, a daemon may clear both away.

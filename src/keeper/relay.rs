@@ -17,6 +17,8 @@ const JOURNAL_LOOKUP: Duration = Duration::from_millis(200);
 pub(super) struct Relay<'a> {
     spec: &'a Spec,
     writer: Option<Writer>,
+    /// The last write failed.
+    has_gap: bool,
     unfinished_line: Vec<u8>,
     pub total: u64,
     pub error: Option<String>,
@@ -27,6 +29,7 @@ impl<'a> Relay<'a> {
         Self {
             spec,
             writer: None,
+            has_gap: false,
             unfinished_line: Vec::new(),
             total: 0,
             error: None,
@@ -34,8 +37,10 @@ impl<'a> Relay<'a> {
     }
 
     pub fn take(&mut self, bytes: &[u8]) {
-        if self.error.is_none() && self.spec.max_output > 0 {
-            self.error = self.store(bytes).err().map(|error| sys::describe(&error));
+        if self.spec.max_output > 0
+            && let Err(error) = self.store(bytes)
+        {
+            (self.has_gap, self.error) = (true, Some(sys::describe(&error)));
         }
 
         let was_logging = self.total < MAX_LOGGED;
@@ -58,6 +63,11 @@ impl<'a> Relay<'a> {
             Some(writer) => writer,
             none => none.insert(Writer::create(&self.spec.output, self.spec.max_output)?),
         };
+        writer.survive_removal(&self.spec.output)?;
+        if self.has_gap {
+            writer.write(b"\n[cronward: some output could not be kept here]\n")?;
+            self.has_gap = false;
+        }
         writer.write(bytes)
     }
 

@@ -42,6 +42,9 @@ pub struct Spec {
     pub output: PathBuf,
     pub max_output: u64,
     pub log: log::Target,
+    /// The record's own path, and the name that it keeps while background children live on.
+    pub record: PathBuf,
+    pub lingering_link: PathBuf,
     /// Where the finished record is copied if the daemon that started the run is gone.
     pub result_copy: PathBuf,
     /// Folders above this one are not judged.

@@ -45,6 +45,8 @@ pub(super) struct Watch<'a> {
     phase: Phase,
     exit: Option<ExitStatus>,
     has_children: bool,
+    /// The doorbell has rung since the record was last read.
+    rang: bool,
 }
 
 impl<'a> Watch<'a> {
@@ -72,27 +74,15 @@ impl<'a> Watch<'a> {
             phase: Phase::Running(None),
             exit: None,
             has_children: true,
+            rang: false,
         })
     }
 
     /// Waits until the main process has exited or, if the run was stopped, until all have.
     pub fn until_the_end(&mut self) -> Ending {
-        let stopped_by = loop {
-            match self.phase {
-                Phase::Running(_) if self.exit.is_some() => break None,
-                Phase::Stopping(stop, _) if !self.has_children => break Some(stop),
-                Phase::Running(Some(timeout)) if timeout <= Instant::now() => {
-                    self.stop(Stop::Timeout)
-                }
-                Phase::Stopping(stop, kill) if kill <= Instant::now() => {
-                    self.signal_all(Signal::SIGKILL);
-                    self.phase = Phase::Stopping(stop, Instant::now() + KILL_AGAIN);
-                }
-                Phase::Running(deadline) => self.wait(deadline),
-                Phase::Stopping(_, kill) => self.wait(Some(kill)),
-            }
-        };
+        let stopped_by = self.watch_until(|watch| watch.exit.is_some());
         let time = SystemTime::now();
+        self.exec_notice = None;
         self.read_backlog();
 
         let usage = getrusage(UsageWho::RUSAGE_CHILDREN).ok();
@@ -107,16 +97,48 @@ impl<'a> Watch<'a> {
             peak_memory: usage.map(|usage| usage.max_rss() as u64 * 1024),
             output_bytes: Some(self.relay.total),
             output_error: self.relay.error.clone(),
-            lingering: self.output.is_some(),
+            lingering: self.has_children || self.output.is_some(),
         }
     }
 
-    /// Children that the job left behind would die of SIGPIPE if nobody read their output.
-    pub fn drain_background_output(mut self) {
+    /// Children that the job left behind have no timeout, but can be cancelled. They would die of
+    /// SIGPIPE if nobody read their output.
+    pub fn outlast_background_children(&mut self) {
+        self.phase = Phase::Running(None);
+        self.watch_until(|watch| !watch.has_children);
+        self.read_backlog();
+    }
+
+    /// The pipe may have been passed to a process that is no descendant.
+    pub fn finish(mut self) {
         while self.output.is_some() {
             self.wait(None);
         }
         self.relay.finish();
+    }
+
+    /// Returns what stopped the tree, if that came first.
+    fn watch_until(&mut self, is_done: fn(&Self) -> bool) -> Option<Stop> {
+        loop {
+            match self.phase {
+                Phase::Running(_) if is_done(self) => return None,
+                Phase::Stopping(stop, _) if !self.has_children => return Some(stop),
+                Phase::Running(_)
+                    if std::mem::take(&mut self.rang) && self.record.status().cancel.is_some() =>
+                {
+                    self.stop(Stop::Cancel)
+                }
+                Phase::Running(Some(timeout)) if timeout <= Instant::now() => {
+                    self.stop(Stop::Timeout)
+                }
+                Phase::Stopping(stop, kill) if kill <= Instant::now() => {
+                    self.signal_all(Signal::SIGKILL);
+                    self.phase = Phase::Stopping(stop, Instant::now() + KILL_AGAIN);
+                }
+                Phase::Running(deadline) => self.wait(deadline),
+                Phase::Stopping(_, kill) => self.wait(Some(kill)),
+            }
+        }
     }
 
     /// Sleeps until something happens, and takes it in.
@@ -152,9 +174,8 @@ impl<'a> Watch<'a> {
     }
 
     fn take_signals(&mut self) {
-        let mut rang = false;
         while let Ok(Some(signal)) = self.signals.read_signal() {
-            rang |= signal.ssi_signo == DOORBELL as u32;
+            self.rang |= signal.ssi_signo == DOORBELL as u32;
         }
 
         self.has_children = loop {
@@ -167,11 +188,6 @@ impl<'a> Watch<'a> {
                 Reaped::NoChildren => break false,
             }
         };
-
-        let is_running = matches!(self.phase, Phase::Running(_)) && self.exit.is_none();
-        if rang && is_running && self.record.status().cancel.is_some() {
-            self.stop(Stop::Cancel);
-        }
     }
 
     fn stop(&mut self, stop: Stop) {

@@ -127,3 +127,18 @@ fn comment(schema: &Value, indent: &str) -> String {
         .map(|line| format!("{indent}# {line}\n"))
         .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn types_methods_and_errors_share_no_name() {
+        let text = super::description();
+        let mut names = std::collections::HashSet::new();
+        for line in text
+            .lines()
+            .filter(|line| line.starts_with(char::is_alphabetic))
+        {
+            assert!(names.insert(line.split([' ', '(']).nth(1)), "{line}");
+        }
+    }
+}

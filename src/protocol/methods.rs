@@ -81,7 +81,7 @@ methods! {
         force: Option<bool>,
     } -> TriggerReply, VisibleJobs, streams: false;
 
-    /// Tells runs to end: SIGTERM to all of their processes, then SIGKILL.
+    /// Tells runs to end, and what ended runs have left behind: SIGTERM to all processes, then SIGKILL.
     Cancel {
         /// Names, globs or run ids.
         jobs: Option<Vec<String>>,
@@ -94,6 +94,8 @@ methods! {
         jobs: Option<Vec<String>>,
         tags: Option<Vec<String>>,
         run: Option<RunId>,
+        /// Also wait for processes that ended runs have left behind.
+        background: Option<bool>,
     } -> WaitReply, VisibleJobs, streams: false;
 
     /// Runs, newest first.

@@ -13,6 +13,7 @@ mod zone;
 use std::time::Duration;
 
 use chrono::NaiveDateTime;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use fields::{Field, nickname};
 pub use pattern::Pattern;
@@ -136,6 +137,24 @@ impl Schedule {
 
     pub fn expressions(&self) -> impl Iterator<Item = &str> {
         self.text.lines()
+    }
+
+    /// Changes when the same text names other times, as `H` does on another host.
+    pub fn fingerprint(&self, seed: u64) -> u64 {
+        self.rules.iter().fold(seed, |hash, rule| {
+            let Form::Cron(pattern) = &rule.form else {
+                return hash;
+            };
+            let sets = [
+                pattern.seconds,
+                pattern.minutes,
+                pattern.hours.into(),
+                pattern.days.into(),
+                pattern.months.into(),
+                pattern.weekdays.into(),
+            ];
+            xxh3_64_with_seed(sets.map(u64::to_le_bytes).as_flattened(), hash)
+        })
     }
 
     pub fn runs_at_boot(&self) -> bool {

@@ -2,8 +2,8 @@
 
 use super::{Form, Rule, Schedule, Timestamp, Zone};
 
-/// Counting the due times of a long outage stops after this many searches.
-const MAX_SEARCHES: u32 = 100_000;
+/// The due times of a list of expressions are counted one by one, and so only up to this many.
+const MAX_LIST_COUNT: u64 = 10_000;
 
 #[derive(Clone, Copy)]
 pub struct Timeline<'a> {
@@ -53,10 +53,10 @@ impl<'a> Timeline<'a> {
     /// How many due times lie in `(after, until]`.
     pub fn count(&self, mut after: Timestamp, until: Timestamp) -> u64 {
         let mut count = 0;
-        for _ in 0..MAX_SEARCHES {
-            let Some(due) = self.next(after).filter(|due| *due <= until) else {
-                break;
-            };
+        while let Some(due) = self
+            .next(after)
+            .filter(|due| *due <= until && !self.is_cut_short(count))
+        {
             let (reached, more) = match &self.schedule.rules[..] {
                 [
                     Rule {
@@ -82,6 +82,11 @@ impl<'a> Timeline<'a> {
             (after, count) = (reached, count + 1 + more);
         }
         count
+    }
+
+    /// Whether a result of [`Self::count`] is only a lower bound.
+    pub fn is_cut_short(&self, count: u64) -> bool {
+        self.schedule.rules.len() > 1 && count >= MAX_LIST_COUNT
     }
 
     fn next_of(&self, after: Timestamp, wanted: fn(&Rule) -> bool) -> Option<Timestamp> {

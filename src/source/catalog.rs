@@ -3,13 +3,14 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::accounts::Accounts;
 use super::compose::{Composer, Overrides};
 use super::disk::Stamp;
 use super::names::{self, Files, Verdicts};
 use super::tracked::{Tracked, Verdict, Version};
-use super::{GoodCopies, Interest, Scan, host_id, listing};
+use super::{GoodCopies, Interest, Scan, host_id, listing, loose};
 use crate::config::{self, Context, HostId, HostSettings};
 use crate::job::{Diagnostic, JobName, Layer};
 use crate::layout::Layout;
@@ -17,6 +18,7 @@ use crate::schedule::{Zone, Zones};
 use crate::sys::trust;
 
 pub(super) const HOST_KEY: &str = "cronward.toml";
+const HESITATION: Duration = Duration::from_millis(500);
 
 pub struct Catalog {
     layout: Layout,
@@ -27,7 +29,19 @@ pub struct Catalog {
     host: Tracked<HostSettings>,
     files: Files,
     /// What the jobs were last composed with; `None` if they all have to be composed again.
-    basis: Option<(Arc<Layer>, Vec<Arc<Layer>>, Zone)>,
+    basis: Option<Basis>,
+    has_scanned: bool,
+    had_settings: bool,
+    missing_since: Option<Instant>,
+}
+
+#[derive(PartialEq)]
+struct Basis {
+    defaults: Arc<Layer>,
+    overrides: Vec<Arc<Layer>>,
+    zone: Zone,
+    /// `[defaults]` may name a user, but is not in force.
+    default_user_is_unknown: bool,
 }
 
 impl Catalog {
@@ -65,20 +79,22 @@ impl Catalog {
             host,
             files,
             basis: None,
+            has_scanned: false,
+            had_settings: false,
+            missing_since: None,
         }
     }
 
     /// The first scan reports every job; each later one, what changed.
     pub fn scan(&mut self) -> Scan {
-        let mut scan = Scan {
-            host: HostSettings::default(),
-            zone: Zone::utc(),
-            jobs: Vec::new(),
-            removed: Vec::new(),
-            diagnostics: Vec::new(),
-            copies: Vec::new(),
-            interest: Interest::default(),
-        };
+        self.missing_since = Instant::now().checked_sub(HESITATION);
+        self.scan_after_event()
+    }
+
+    /// Like [`Self::scan`], but a file that has only just vanished stays in force for a moment:
+    /// editors and deployments remove files in order to replace them.
+    pub fn scan_after_event(&mut self) -> Scan {
+        let mut scan = Scan::default();
         self.accounts.forget();
         if self
             .zone_files
@@ -90,6 +106,15 @@ impl Catalog {
 
         let mut verdicts = self.examine(&mut scan);
         names::reject_clashes(&mut self.files, &mut verdicts);
+        if !verdicts.is_empty() && !self.has_scanned {
+            let mut before = Scan {
+                host: scan.host.clone(),
+                ..Scan::default()
+            };
+            self.compose(&BTreeSet::new(), &mut before);
+            (scan.former, self.basis) = (before.jobs, None);
+        }
+        self.has_scanned = true;
         let changed = self.settle(verdicts, &mut scan);
         self.compose(&changed, &mut scan);
 
@@ -115,12 +140,22 @@ impl Catalog {
         let verdict = self
             .host
             .examine(&self.layout.host_settings(), root, interest, parse);
-        scan.copies.extend(
-            self.host
-                .settle(verdict)
-                .map(|copy| (HOST_KEY.into(), copy)),
-        );
+        let missing_since = self.missing_since.take().unwrap_or_else(Instant::now);
+        let mut hesitates = |interest: &mut Interest| {
+            self.missing_since = Some(missing_since).filter(|since| since.elapsed() < HESITATION);
+            interest.retry |= self.missing_since.is_some();
+            self.missing_since.is_some()
+        };
+        if !(matches!(verdict, Verdict::Vanish) && hesitates(interest)) {
+            scan.copies.extend(
+                self.host
+                    .settle(verdict)
+                    .map(|copy| (HOST_KEY.into(), copy)),
+            );
+        }
         scan.host = settings(&self.host);
+        self.had_settings |= self.host.in_force.is_some() || !self.host.diagnostics.is_empty();
+        scan.host_is_unknown = self.had_settings && self.host.in_force.is_none();
 
         let Some(paths) = listing::job_files(&self.layout, interest, &mut scan.diagnostics) else {
             interest.retry = true;
@@ -134,7 +169,7 @@ impl Catalog {
             .filter(|(key, _)| !paths.contains_key(*key))
         {
             file.diagnostics.clear();
-            verdicts.insert(key.clone(), Verdict::Unload);
+            verdicts.insert(key.clone(), Verdict::Vanish);
         }
         let parse = &mut |path: &Path, text: &[u8]| {
             config::read_job_file(path, text, &scan.host.defaults, context)
@@ -149,6 +184,15 @@ impl Catalog {
                 Verdict::Keep => {}
                 verdict => drop(verdicts.insert(key, verdict)),
             }
+        }
+
+        // If anything else changed, the jobs may have moved to another file, which has to get them.
+        let only_vanished = !verdicts.is_empty()
+            && verdicts
+                .values()
+                .all(|verdict| matches!(verdict, Verdict::Vanish));
+        if only_vanished && hesitates(interest) {
+            verdicts.clear();
         }
         verdicts
     }
@@ -194,9 +238,26 @@ impl Catalog {
             .flat_map(|(_, version)| &version.content.overrides)
             .cloned()
             .collect();
-        let basis = (Arc::clone(&scan.host.defaults), layers, scan.zone.clone());
+        let default_user_is_unknown =
+            scan.host_is_unknown && loose::may_name_a_user(&self.layout.host_settings());
+        let basis = Basis {
+            defaults: Arc::clone(&scan.host.defaults),
+            overrides: layers,
+            zone: scan.zone.clone(),
+            default_user_is_unknown,
+        };
+        if default_user_is_unknown {
+            let message = "jobs that name no user are not loaded until this file is mended, since it may give them one";
+            scan.diagnostics
+                .push(Diagnostic::error(&self.layout.host_settings(), message));
+        }
         let all_changed = self.basis.as_ref() != Some(&basis);
-        let (defaults, layers, host_zone) = self.basis.insert(basis);
+        let Basis {
+            defaults,
+            overrides: layers,
+            zone: host_zone,
+            ..
+        } = self.basis.insert(basis);
 
         let overrides = &Overrides::new(layers);
         let (host, zones) = (self.host_id, &mut self.zones);
@@ -222,6 +283,9 @@ impl Catalog {
                 .filter(|job| is_new || job.schedule.is_none() || job.command.is_none())
             {
                 match composer.job(job, source) {
+                    Some(job) if default_user_is_unknown && job.settings.user.is_none() => {
+                        scan.removed.push(job.name)
+                    }
                     Some(job) => scan.jobs.extend(is_new.then(|| Arc::new(job))),
                     None => {
                         let message = format!(

@@ -18,6 +18,18 @@ fn read(path: &Path) -> std::io::Result<Vec<u8>> {
     files::read_at_most(File::open(path)?, MAX_FILE)
 }
 
+/// Whether a settings file that cannot be loaded might keep jobs from running as root.
+pub(super) fn may_name_a_user(path: &Path) -> bool {
+    let text = files::open_regular(path).and_then(|(file, _)| files::read_at_most(file, MAX_FILE));
+    let names_one = |line: &[u8]| {
+        !line.trim_ascii().starts_with(b"#") && line.windows(4).any(|word| word == b"user")
+    };
+    text.map_or_else(
+        |_| path.symlink_metadata().is_ok(),
+        |text| crate::text::lines(&text).any(names_one),
+    )
+}
+
 /// The installed host settings, or the defaults if they cannot be read.
 pub fn host_settings(layout: &Layout) -> HostSettings {
     let context = &mut Context {

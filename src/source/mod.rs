@@ -35,13 +35,17 @@ pub struct GoodCopy {
 pub type GoodCopies = HashMap<String, GoodCopy>;
 
 /// What a look at the files found.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Scan {
     pub host: HostSettings,
+    /// The host settings are not in force, though they were or there is a file of them.
+    pub host_is_unknown: bool,
     pub zone: Zone,
     /// Jobs that are new or may have changed.
     pub jobs: Vec<Arc<Job>>,
     pub removed: Vec<JobName>,
+    /// In the first scan: the jobs as the last daemon had them, if any file has changed since.
+    pub former: Vec<Arc<Job>>,
     /// Everything that is wrong now, new or not.
     pub diagnostics: Vec<Diagnostic>,
     /// Good copies to store, or with `None` to forget.

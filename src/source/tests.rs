@@ -284,3 +284,37 @@ fn cron_allow_decides_alone_and_else_cron_deny() {
     host.write("etc/cron.allow", " bob");
     assert_eq!(allowed(), [false, true]);
 }
+
+#[test]
+fn settings_that_cannot_be_loaded_never_turn_a_default_user_into_root() {
+    let mut host = Host::new();
+    host.write(
+        A,
+        &(job("plain", "x") + &job("own", "x") + "user = 'root'\n"),
+    );
+    host.write(SETTINGS, "typo = 1\n");
+    assert_eq!(host.scan(), ["own=x", "plain=x"]);
+
+    host.write(SETTINGS, "typo = 1\n[defaults]\nuser = 'nobody'\n");
+    assert_eq!(host.scan(), ["own=x"]);
+    host.write(SETTINGS, "[defaults]\nuser = 'nobody'\n");
+    assert_eq!(host.scan(), ["own=x", "plain=x"]);
+    host.chmod(SETTINGS, 0o666);
+    assert_eq!(host.scan(), ["own=x"]);
+    assert!(
+        host.says(Severity::Error, "jobs that name no user") && host.catalog.scan().host_is_unknown
+    );
+}
+
+#[test]
+fn a_file_that_is_gone_only_for_a_moment_changes_nothing() {
+    let mut host = Host::new();
+    host.write(A, &job("a", "x"));
+    host.write(SETTINGS, "[history]\nkeep = '365d'\n");
+    host.scan();
+    fs::remove_dir_all(host.path("etc")).unwrap();
+    let scan = host.catalog.scan_after_event();
+    assert!(scan.interest.retry && scan.removed.is_empty());
+    assert_eq!(scan.host.history.keep.to_string(), "365d");
+    assert!(host.scan().is_empty());
+}

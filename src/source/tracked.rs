@@ -25,6 +25,8 @@ pub(super) struct Version<T> {
 
 pub(super) enum Verdict<T> {
     Keep,
+    /// The file is not there. It may be about to come back.
+    Vanish,
     Unload,
     Replace(Version<T>, GoodCopy),
 }
@@ -92,7 +94,8 @@ impl<T> Tracked<T> {
                 self.stamp = known;
                 return Verdict::Keep;
             }
-            Found::Missing => return Verdict::Unload,
+            Found::Missing if self.in_force.is_some() => return Verdict::Vanish,
+            Found::Missing => return Verdict::Keep,
             Found::Refused(why) => {
                 self.diagnostics
                     .push(Diagnostic::error(path, format!("not loaded: {why}")));
@@ -166,7 +169,7 @@ impl<T> Tracked<T> {
     pub fn settle(&mut self, verdict: Verdict<T>) -> Option<Option<GoodCopy>> {
         match verdict {
             Verdict::Keep => None,
-            Verdict::Unload => self.in_force.take().map(|_| None),
+            Verdict::Vanish | Verdict::Unload => self.in_force.take().map(|_| None),
             Verdict::Replace(version, copy) => {
                 self.in_force = Some(version);
                 Some(Some(copy))

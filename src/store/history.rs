@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Serialize};
 
 use super::database::{self, Format};
-use crate::job::{Change, JobName, Run, RunId, Visible};
+use crate::job::{Change, JobName, Outcome, Run, RunId, Visible};
 use crate::schedule::Timestamp;
 
 pub(super) const FORMAT: Format = Format {
@@ -67,7 +67,8 @@ pub struct Filter {
     pub jobs: Option<Vec<JobName>>,
     pub run: Option<RunId>,
     pub before: Option<RunId>,
-    pub only_started: bool,
+    /// Leaves out skipped and missed rows.
+    pub only_tried: bool,
     pub visible: Visible,
     pub limit: usize,
 }
@@ -194,13 +195,13 @@ fn select<T>(
     } else {
         "1"
     };
-    let started = if filter.only_started {
-        "started IS NOT NULL"
+    let tried = if filter.only_tried {
+        "outcome NOT IN ('skipped', 'missed')"
     } else {
         "1"
     };
     let mut statement = connection.prepare_cached(&format!(
-        "SELECT {columns} FROM {table} WHERE id BETWEEN ?1 AND ?2 AND {job} AND {visible} AND {started} ORDER BY id DESC LIMIT ?5"
+        "SELECT {columns} FROM {table} WHERE id BETWEEN ?1 AND ?2 AND {job} AND {visible} AND {tried} ORDER BY id DESC LIMIT ?5"
     ))?;
 
     let (mut lowest, highest) = filter.ids();
@@ -242,7 +243,7 @@ impl Filter {
                 .as_ref()
                 .is_none_or(|jobs| jobs.contains(&run.job))
             && self.visible.includes(run.owner)
-            && (run.started.is_some() || !self.only_started)
+            && !(self.only_tried && matches!(run.outcome, Outcome::Skipped | Outcome::Missed))
     }
 }
 

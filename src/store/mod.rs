@@ -5,8 +5,10 @@
 
 mod database;
 mod history;
+mod output;
 mod retention;
 mod state;
+mod sweeper;
 #[cfg(test)]
 mod tests;
 mod worker;
@@ -16,11 +18,11 @@ use std::sync::mpsc;
 use tokio::sync::{mpsc::UnboundedSender, oneshot};
 
 pub use history::{Filter, Row};
+pub use output::numbered_files;
 pub use state::Remembered;
-pub use worker::numbered_files;
 
 use crate::config::Retention;
-use crate::job::{Change, JobName, JobState, Run, RunId};
+use crate::job::{Change, JobName, JobState, Pause, Run, RunId};
 use crate::layout::Layout;
 use crate::source::GoodCopy;
 
@@ -44,6 +46,8 @@ pub enum Write {
 pub enum Notice {
     /// Everything that is wrong with it now.
     Health(Vec<String>),
+    /// Pauses in a control state that could not be read at first.
+    Pauses(Vec<(JobName, Box<Pause>)>),
     /// Jobs that are gone and have no history left.
     Expired(Vec<JobName>),
 }

@@ -1,18 +1,18 @@
 //! Keeps the history within `keep` and `max_size`.
 //!
 //! A sweep runs on a thread and a connection of its own, in short steps, so that it never holds up
-//! an intent. It leaves alone runs that are going, and the newest rows of each job that is in force.
+//! an intent. It spares the rows of runs that are going, and the newest of each job that is in force.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, Result};
 
 use super::database;
+use super::output::disk_bytes;
 use crate::config::Retention;
 use crate::job::JobName;
 
@@ -41,13 +41,6 @@ impl Weight {
     fn bytes(&self) -> u64 {
         self.output + self.rows * ROW_BYTES
     }
-}
-
-pub(super) fn disk_bytes(output: &Path, id: u64) -> u64 {
-    output
-        .join(id.to_string())
-        .metadata()
-        .map_or(0, |file| file.blocks() * 512)
 }
 
 impl Sweep {
@@ -154,7 +147,8 @@ impl Sweep {
             return Ok(());
         }
 
-        let sql = "SELECT id, disk_bytes FROM run WHERE job = ? AND disk_bytes > 0 AND outcome != 'running' ORDER BY id LIMIT ?";
+        // A run that is going comes last. Its keeper notices, and keeps what follows.
+        let sql = "SELECT id, disk_bytes FROM run WHERE job = ? AND disk_bytes > 0 ORDER BY outcome = 'running', id LIMIT ?";
         let mut chosen = pairs(connection, sql, (&weight.job, STEP))?;
         chosen.retain(|(_, bytes)| {
             let is_needed = before - weight.bytes() < wanted;
@@ -166,7 +160,7 @@ impl Sweep {
         self.discard(
             connection,
             &chosen,
-            "UPDATE run SET disk_bytes = 0, growing = 0 WHERE id = ?",
+            "UPDATE run SET disk_bytes = 0 WHERE id = ?",
         )
     }
 
@@ -193,7 +187,12 @@ impl Sweep {
             return Ok(());
         }
         for (id, _) in rows {
-            let _ = fs::remove_file(self.output.join(id.to_string()));
+            let path = self.output.join(id.to_string());
+            // Removing frees nothing while a keeper has the file open.
+            let file = fs::File::options().write(true).open(&path);
+            let _ = fs::remove_file(path)
+                .and(file)
+                .and_then(|file| file.set_len(0));
         }
         database::transaction(connection, false, |connection| {
             rows.iter()

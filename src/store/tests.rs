@@ -198,7 +198,7 @@ async fn filters_select_the_same_rows_in_sql_and_in_memory() {
             }),
             run: (random.u8(..5) == 0).then(|| RunId(random.u64(..70))),
             before: random.bool().then(|| RunId(random.u64(..70))),
-            only_started: random.bool(),
+            only_tried: random.bool(),
             visible: Visible {
                 everyone: random.u8(..4) == 0,
                 system: random.bool(),
@@ -355,4 +355,30 @@ async fn size_takes_from_the_largest_owner_first_and_counts_live_output() {
     kept.sort_unstable();
     assert_eq!(kept, [1, 2, 3, 4, 15, 16, 17, 18, 19, 20, 21]);
     assert_eq!(fixture.ids(everything()).await.len(), 21);
+}
+
+#[tokio::test]
+async fn control_state_that_is_unreadable_at_first_is_not_written_over() {
+    let fixture = Fixture::new();
+    fixture
+        .store([Write::State("a".into(), Some(paused()))])
+        .await;
+    let set_version = |version| {
+        Connection::open(fixture.layout.state().join("state.db"))
+            .unwrap()
+            .pragma_update(None, "user_version", version)
+    };
+    set_version(99).unwrap();
+
+    let (store, remembered, mut notices) = fixture.open();
+    store.write(vec![Write::State("a".into(), Some(JobState::default()))]);
+    assert!(remembered.jobs.is_empty() && store.sync().await.is_err());
+    set_version(1).unwrap();
+    store.close().await.unwrap();
+
+    assert!(
+        std::iter::from_fn(|| notices.try_recv().ok())
+            .any(|notice| matches!(notice, Notice::Pauses(pauses) if pauses.len() == 1))
+    );
+    assert_eq!(fixture.open().1.jobs, [("a".into(), paused())]);
 }

@@ -2,18 +2,19 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs;
-use std::path::Path;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::database::{self, Database};
-use super::retention::{self, Sweep};
+use super::output::{self, clear_unlisted_output, numbered_files};
+use super::retention;
+use super::sweeper::Sweeper;
 use super::{Filter, Notice, Remembered, Request, Row, Write, history, state};
-use crate::config::Retention;
 use crate::job::{Run, RunId};
 use crate::layout::Layout;
+use crate::sys::files;
 
 const RETRY: Duration = Duration::from_secs(2);
 /// How many rows, and how many records under /run, wait for a database that cannot be written.
@@ -30,16 +31,12 @@ pub(super) struct Worker {
     state_error: Option<String>,
     history_error: Option<String>,
     sweep_error: Option<String>,
+    is_short_of_space: bool,
     reported: Vec<String>,
 
-    /// The history's age counter when `opened`.
-    age: u64,
-    opened: Instant,
-    /// `None` until the host settings are known, and nothing is swept before.
-    retention: Option<Retention>,
-    next_sweep: Instant,
-    is_sweeping: bool,
-    bytes_since_sweep: u64,
+    /// The control state could not be read. Writing over it would erase the pauses in it.
+    is_unread: bool,
+    sweeper: Sweeper,
 
     inbox: Sender<Request>,
     notices: UnboundedSender<Notice>,
@@ -77,6 +74,7 @@ impl Worker {
             clear_unlisted_output(&layout, history.set_aside.as_deref());
         }
 
+        let (is_unread, sweeper) = (state_error.is_some(), Sweeper::new(layout.output(), age));
         let mut worker = Self {
             layout,
             state,
@@ -87,13 +85,10 @@ impl Worker {
             state_error,
             history_error,
             sweep_error: None,
+            is_short_of_space: false,
             reported: Vec::new(),
-            age,
-            opened: Instant::now(),
-            retention: None,
-            next_sweep: Instant::now(),
-            is_sweeping: false,
-            bytes_since_sweep: 0,
+            is_unread,
+            sweeper,
             inbox,
             notices,
         };
@@ -136,18 +131,11 @@ impl Worker {
     }
 
     fn patience(&self) -> Duration {
-        let failing = self.state_error.is_some() || self.history_error.is_some();
-        let until_sweep = match self.retention {
-            Some(_) if !self.is_sweeping => {
-                self.next_sweep.saturating_duration_since(Instant::now())
-            }
-            _ => Duration::MAX,
-        };
-        if failing {
-            until_sweep.min(RETRY)
-        } else {
-            until_sweep
-        }
+        let failing =
+            self.state_error.is_some() || self.history_error.is_some() || self.is_short_of_space;
+        self.sweeper
+            .patience()
+            .min(if failing { RETRY } else { Duration::MAX })
     }
 
     fn queue(&mut self, write: Write) {
@@ -158,8 +146,12 @@ impl Worker {
         );
         match write {
             Write::Intent(run) => drop(state.open_runs.insert(run.id, Some(run.into()))),
-            Write::Started(run) => drop(history.runs.insert(run.id, Some(run.into()))),
+            Write::Started(run) => {
+                self.sweeper.started(run.id);
+                history.runs.insert(run.id, Some(run.into()));
+            }
             Write::Finished(row) => {
+                self.sweeper.ended(row.run.id);
                 self.settled.push_back(row.run.id);
                 state.open_runs.insert(row.run.id, Some(row.clone()));
                 history.runs.insert(row.run.id, Some(row));
@@ -174,11 +166,7 @@ impl Worker {
             Write::Change(change) => history
                 .changes
                 .extend((history.changes.len() < MAX_BACKLOG).then_some(change)),
-            Write::Retention(retention) => {
-                if self.retention.replace(retention) != Some(retention) {
-                    self.next_sweep = Instant::now();
-                }
-            }
+            Write::Retention(retention) => self.sweeper.set_retention(retention),
         }
     }
 
@@ -187,9 +175,16 @@ impl Worker {
             return;
         }
 
-        self.state_error = self
-            .state
-            .with(|connection| state::write(connection, &self.pending_state))
+        let read = if self.is_unread {
+            self.read_pauses()
+        } else {
+            Ok(())
+        };
+        self.state_error = read
+            .and_then(|()| {
+                self.state
+                    .with(|connection| state::write(connection, &self.pending_state))
+            })
             .err();
         let mut spared = 0;
         if self.state_error.is_none() {
@@ -212,8 +207,24 @@ impl Worker {
         }
     }
 
+    fn read_pauses(&mut self) -> Result<(), String> {
+        let stored = self.state.with(|connection| state::read(connection))?.jobs;
+        let pauses: Vec<_> = stored
+            .into_iter()
+            .filter_map(|(name, state)| Some((name, state.pause?)))
+            .collect();
+        for (name, pause) in &pauses {
+            if let Some(Some(state)) = self.pending_state.jobs.get_mut(name) {
+                state.pause.get_or_insert_with(|| pause.clone());
+            }
+        }
+        let _ = self.notices.send(Notice::Pauses(pauses));
+        self.is_unread = false;
+        Ok(())
+    }
+
     fn write_history(&mut self) {
-        let (age, output) = (self.age(), self.layout.output());
+        let (age, output) = (self.sweeper.age(), self.layout.output());
         let pending = &mut self.pending_history;
         if pending.runs.is_empty() && pending.changes.is_empty() && self.history_error.is_none() {
             return;
@@ -225,7 +236,7 @@ impl Worker {
                 && row.run.outcome.is_final()
                 && row.run.output_bytes != Some(0);
             let bytes = if has_output {
-                retention::disk_bytes(&output, row.run.id.0)
+                output::disk_bytes(&output, row.run.id.0)
             } else {
                 0
             };
@@ -240,7 +251,7 @@ impl Worker {
         let mut spared = 0;
         if self.history_error.is_none() {
             pending.changes = Vec::new();
-            self.bytes_since_sweep += added.get();
+            self.sweeper.grown_by(added.get());
         } else {
             self.history.disconnect();
             spared = MAX_BACKLOG;
@@ -266,7 +277,8 @@ impl Worker {
                 );
             }
             Request::Swept(result) => {
-                (self.is_sweeping, self.sweep_error) = (false, result.as_ref().err().cloned());
+                self.sweeper.is_busy = false;
+                self.sweep_error = result.as_ref().err().cloned();
                 if let (Ok(expired @ [_, ..]), None) = (result.as_deref(), &self.history_error) {
                     let _ = self.notices.send(Notice::Expired(expired.to_vec()));
                 }
@@ -276,7 +288,7 @@ impl Worker {
             Request::Close(reply) => {
                 self.pending_state.is_urgent = true;
                 self.write_state();
-                let age = self.age();
+                let age = self.sweeper.age();
                 let _ = self
                     .history
                     .with(|connection| database::raise_counter(connection, "age", age));
@@ -319,26 +331,12 @@ impl Worker {
         Ok(merged.into_values().rev().take(filter.limit).collect())
     }
 
-    fn age(&self) -> u64 {
-        self.age + self.opened.elapsed().as_secs()
-    }
-
     fn sweep_if_due(&mut self) {
-        let is_due = |retention: &Retention| {
-            self.next_sweep <= Instant::now() || self.bytes_since_sweep > retention.max_size.0 / 20
-        };
-        let Some(retention) = self
-            .retention
-            .filter(|retention| !self.is_sweeping && is_due(retention))
-        else {
+        let Some(retention) = self.sweeper.take_turn() else {
             return;
         };
-        self.next_sweep = Instant::now()
-            + (retention.keep.0 / 10).clamp(Duration::from_secs(1), Duration::from_secs(3600));
-        self.bytes_since_sweep = 0;
-
-        // This also refuses a history from a later release.
-        let age = self.age();
+        // Opening the history also refuses one from a later release.
+        let age = self.sweeper.age();
         if self
             .history
             .with(|connection| database::raise_counter(connection, "age", age).or(Ok(())))
@@ -353,7 +351,7 @@ impl Worker {
             .into_iter()
             .flatten()
             .collect();
-        let sweep = Sweep {
+        let sweep = retention::Sweep {
             database: self.history.path.clone(),
             output: self.layout.output(),
             retention,
@@ -366,7 +364,7 @@ impl Worker {
                 sweep.run().map_err(|error| error.to_string()),
             )))
         };
-        self.is_sweeping = std::thread::Builder::new()
+        self.sweeper.is_busy = std::thread::Builder::new()
             .name("sweep".into())
             .spawn(run)
             .is_ok();
@@ -383,7 +381,15 @@ impl Worker {
                 "the {what} was damaged and has started afresh; the old file is {path}"
             ))
         };
+        self.is_short_of_space =
+            fs::File::open(self.layout.state()).is_ok_and(files::is_nearly_full);
         let problems = [
+            self.is_short_of_space.then(|| {
+                format!(
+                    "{} is nearly full, so output is not being kept",
+                    self.layout.state().display()
+                )
+            }),
             self.state_error
                 .as_ref()
                 .map(|error| format!("control state is not being stored: {error}")),
@@ -401,28 +407,5 @@ impl Worker {
             self.reported.clone_from(&problems);
             let _ = self.notices.send(Notice::Health(problems));
         }
-    }
-}
-
-/// The names in a folder that are run ids.
-pub fn numbered_files(folder: &Path) -> impl Iterator<Item = u64> + use<> {
-    fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-}
-
-/// A new history lists no old output, so nothing would ever remove it. It follows a damaged
-/// database, and goes with a deleted one.
-fn clear_unlisted_output(layout: &Layout, damaged: Option<&Path>) {
-    let aside = damaged.map(|database| database.with_added_extension("output"));
-    let _ = aside.as_ref().map(fs::create_dir);
-    for name in numbered_files(&layout.output()).map(|id| id.to_string()) {
-        let file = layout.output().join(&name);
-        let _ = match &aside {
-            _ if layout.records().join(&name).exists() => continue,
-            Some(folder) => fs::rename(file, folder.join(name)),
-            None => fs::remove_file(file),
-        };
     }
 }

@@ -65,8 +65,6 @@ pub fn is_being_written(file: &File) -> bool {
 pub struct Space {
     /// Bytes that an ordinary user could still write.
     pub free: u64,
-    /// Bytes that root could.
-    pub free_for_root: u64,
     pub total: u64,
 }
 
@@ -80,9 +78,13 @@ pub fn space(file: impl AsFd) -> Option<Space> {
             .contains(nix::sys::statvfs::FsFlags::ST_RDONLY);
     sized.then(|| Space {
         free: bytes(system.blocks_available()),
-        free_for_root: bytes(system.blocks_free()),
         total: bytes(system.blocks()),
     })
+}
+
+/// Whether less than 64 MiB, or a twentieth of a small disk, is left. That much is for others.
+pub fn is_nearly_full(file: impl AsFd) -> bool {
+    space(file).is_some_and(|disk| disk.free < (disk.total / 20).min(64 << 20))
 }
 
 /// Sets room aside for the file to grow to `size`, where the file system can.

@@ -87,7 +87,7 @@ pub fn signal_tree(ancestor: Pid, group: Option<Pid>, signal: Signal) {
     }
 }
 
-fn descendants(ancestor: Pid) -> Vec<Pid> {
+pub fn descendants(ancestor: Pid) -> Vec<Pid> {
     // The /proc of another pid namespace numbers other processes.
     if fs::read_link("/proc/self").ok() != Some(Pid::this().to_string().into()) {
         return Vec::new();

@@ -309,3 +309,43 @@ fn jobs_run_on_a_full_disk_and_the_history_catches_up() {
     assert!(audit(&host, "a") >= 3);
     assert!(host.stop(SIGTERM).success());
 }
+
+#[test]
+fn a_run_on_its_second_keeper_is_adopted_like_any_other() {
+    let mut host = Host::new();
+    let folder = host.path("later");
+    let script = format!("echo $$ >$OUT/pid; {}", await_file("go"));
+    host.write(
+        JOBS,
+        &format!(
+            "[job.a]\nschedule = '*/2 * * * * *'\ncommand = '{script}'\ndirectory = {folder:?}\n"
+        ),
+    );
+    host.start();
+    let records = host.path("run/cronward/runs");
+    until("a preparation has failed", || {
+        fs::read_dir(&records).unwrap().flatten().any(|record| {
+            fs::read_to_string(record.path()).is_ok_and(|text| text.contains("cannot enter"))
+        })
+    });
+    fs::create_dir(folder).unwrap();
+    host.pid_in("out/pid");
+
+    let run = host
+        .history("a")
+        .into_iter()
+        .find(|run| run.outcome == Outcome::Running)
+        .unwrap()
+        .id
+        .to_string();
+    host.stop(SIGKILL);
+    assert!(
+        fs::File::open(records.join(&run))
+            .unwrap()
+            .try_lock_shared()
+            .is_err()
+    );
+    host.start();
+    host.write("out/go", "");
+    assert_eq!(host.ended(&run).outcome, Outcome::Success);
+}

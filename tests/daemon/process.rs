@@ -316,10 +316,49 @@ fn background_children_outlive_the_run_and_their_output_is_kept() {
         "",
     ));
     assert_eq!(host.ok(&["trigger", "-w", "a"]), "early\n");
+    assert_eq!(host.fails(&["wait", "a", "--timeout", "300ms"]).0, 1);
     host.write("out/go", "");
-    until("the late line is kept", || {
-        host.ok(&["logs", "a"]) == "early\nlate\n"
+    host.ok(&["wait", "a"]);
+    assert_eq!(host.ok(&["logs", "a"]), "early\nlate\n");
+}
+
+#[test]
+fn cancel_reaches_what_a_run_left_behind_even_after_a_restart() {
+    let mut host = Host::started(&manual(
+        "a",
+        "setsid sleep 300 >/dev/null 2>&1 & echo $! >$OUT/pid",
+        "timeout = '1s'",
+    ));
+    host.ok(&["trigger", "-w", "a"]);
+    host.stop(nix::sys::signal::Signal::SIGTERM);
+    host.start();
+    assert_eq!(host.fails(&["wait", "a", "--timeout", "1500ms"]).0, 1);
+
+    assert_eq!(host.json(&["cancel", "a"])["changed"], true);
+    host.ok(&["wait", "a"]);
+    assert!(!is_alive(host.pid_in("out/pid")));
+    assert_eq!(host.ended("a").outcome, Outcome::Success);
+}
+
+#[test]
+fn live_output_counts_against_max_size_and_its_end_is_still_kept() {
+    let mut host = Host::new();
+    host.settings("[history]\nmax_size = '2MiB'");
+    let script = format!(
+        "head -c 1000000 /dev/zero; {}; echo last words",
+        await_file("go")
+    );
+    host.write(JOBS, &manual("a", &script, "overlap = 'allow'"));
+    host.start();
+    (0..8).for_each(|_| drop(host.ok(&["trigger", "a"])));
+
+    let has_file = |id: u32| host.path(&format!("var/lib/cronward/output/{id}")).exists();
+    until("all have printed, and the oldest have made room", || {
+        has_file(8) && !has_file(1) && !has_file(4)
     });
+    host.write("out/go", "");
+    host.ok(&["wait", "a"]);
+    assert!(host.ok(&["logs", "4"]).ends_with("last words\n"));
 }
 
 #[test]

@@ -70,13 +70,10 @@ fn as_pid_1_it_reaps_orphans_shows_output_and_stops_on_sigterm() {
         return;
     }
     let mut host = Host::new();
+    let orphan = format!("({}) & kill -9 $PPID", await_file("go"));
     host.write(
         JOBS,
-        &manual(
-            "a",
-            &format!("({}) >/dev/null 2>&1 & echo hello", await_file("go")),
-            "",
-        ),
+        &(manual("orphans", &orphan, "") + &manual("a", "seq 20000", "")),
     );
     host.start_with(host.command("unshare").args([
         "-pf",
@@ -87,15 +84,16 @@ fn as_pid_1_it_reaps_orphans_shows_output_and_stops_on_sigterm() {
     assert_eq!(host.json(&["status"])["pid"], 1);
 
     let daemon = children(host.pid())[0];
-    host.ok(&["trigger", "-w", "a"]);
+    host.fails(&["trigger", "-w", "orphans"]);
     until("the daemon has inherited the orphan", || {
         children(daemon).len() == 2
     });
     host.write("out/go", "");
     until("it has reaped it", || children(daemon).len() == 1);
 
+    host.ok(&["trigger", "a"]);
     signal(daemon, SIGTERM);
-    assert!(host.exit().success() && host.read("log").contains(" a | hello\n"));
+    assert!(host.exit().success() && host.read("log").contains(" a | 20000\n"));
 }
 
 #[test]

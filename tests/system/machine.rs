@@ -128,7 +128,7 @@ impl Machine {
 impl Drop for Machine {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let journal = self.shell("journalctl -n 60 --no-pager").output();
+            let journal = self.shell("journalctl -n 25 --no-pager").output();
             eprintln!(
                 "{}",
                 String::from_utf8_lossy(&journal.map(|output| output.stdout).unwrap_or_default())

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::selection::{Selection, visible_job};
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, strays};
 use crate::engine::Refusal;
 use crate::job::JobName;
 use crate::protocol::*;
@@ -71,7 +71,14 @@ impl Daemon {
         caller: &Caller,
         selection: Selection,
     ) -> Result<CancelReply, Error> {
-        let runs = self.going(caller, self.select_runs(caller, selection, None).await?);
+        let wanted = self.select_runs(caller, selection, None).await?;
+        let mut runs = self.going(caller, &wanted);
+        runs.extend(
+            self.lingering()
+                .into_iter()
+                .map(|(run, _)| run)
+                .filter(wanted),
+        );
         self.decide(|engine, now| {
             runs.iter()
                 .for_each(|run| engine.cancel(now, run, &caller.name))
@@ -85,16 +92,30 @@ impl Daemon {
     pub(super) async fn wait(
         &self,
         caller: &Caller,
-        Wait { jobs, tags, run }: Wait,
+        Wait {
+            jobs,
+            tags,
+            run,
+            background,
+        }: Wait,
     ) -> Result<WaitReply, Error> {
         let wanted = self.select_runs(caller, (jobs, tags).into(), run).await?;
         let mut seen = BTreeSet::new();
         loop {
             let going = self.going(caller, &wanted);
             if going.is_empty() {
-                return Ok(WaitReply {
-                    runs: seen.into_iter().collect(),
-                });
+                let lingering = if background == Some(true) {
+                    self.lingering()
+                } else {
+                    Vec::new()
+                };
+                let Some((run, keeper)) = lingering.into_iter().find(|(run, _)| wanted(run)) else {
+                    return Ok(WaitReply {
+                        runs: seen.into_iter().collect(),
+                    });
+                };
+                seen.insert(run.id);
+                strays::ended(keeper).await;
             }
             seen.extend(going.iter().map(|run| run.id));
             while going

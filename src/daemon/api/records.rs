@@ -137,19 +137,30 @@ impl Daemon {
         let newest = self
             .store
             .runs(Filter {
-                only_started: true,
+                only_tried: true,
                 ..filter
             })
             .await?
             .pop();
-        newest.ok_or_else(|| Error::NotFound {
-            message: format!("no run of {word} has started; see `cronctl history {word}`"),
-        })
+        match newest {
+            Some(Run {
+                started: None,
+                id,
+                reason: Some(reason),
+                ..
+            }) => Err(Error::NotFound {
+                message: format!("run {id} of {word} has no output: {reason}"),
+            }),
+            Some(run) => Ok(run),
+            None => Err(Error::NotFound {
+                message: format!("no run of {word} has started; see `cronctl history {word}`"),
+            }),
+        }
     }
 
     async fn read_output(&self, run: &Run, offset: u64) -> Result<Piece, Error> {
         let path = self.layout.output().join(run.id.to_string());
-        match tokio::task::spawn_blocking(move || output::read(&path, offset))
+        match tokio::task::spawn_blocking(move || output::read(&std::fs::File::open(path)?, offset))
             .await
             .unwrap_or_else(|error| Err(error.into()))
         {

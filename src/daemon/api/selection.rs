@@ -230,6 +230,15 @@ impl Daemon {
             }
         }
 
+        // A glob also reaches the runs of a job that has been renamed or removed.
+        let globs: Vec<_> = selection
+            .words
+            .iter()
+            .filter(|word| is_glob(word))
+            .take(MAX_SEARCHES)
+            .map(|word| WildMatch::new(word))
+            .collect();
+        let by_glob = move |run: &Run| globs.iter().any(|glob| glob.matches(&run.job));
         let names = match selection.is_empty() {
             true if ids.is_empty() => {
                 return Err(Error::InvalidParameter {
@@ -237,8 +246,18 @@ impl Daemon {
                 });
             }
             true => Vec::new(),
-            false => self.select_with_past(caller, selection).await?,
+            false => match self.select_with_past(caller, selection).await {
+                Err(Error::NotFound { .. }) if !self.going(caller, &by_glob).is_empty() => {
+                    Vec::new()
+                }
+                names => names?,
+            },
         };
-        Ok(move |run: &Run| ids.contains(&run.id) || names.binary_search(&run.job).is_ok())
+
+        let visible = caller.visible();
+        Ok(move |run: &Run| {
+            visible.includes(run.owner)
+                && (ids.contains(&run.id) || names.binary_search(&run.job).is_ok() || by_glob(run))
+        })
     }
 }

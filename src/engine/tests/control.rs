@@ -207,3 +207,21 @@ fn reboot_jobs_start_at_boot_unless_held() {
     );
     assert_eq!(host.rows.len(), 2);
 }
+
+#[test]
+fn a_job_that_was_gone_for_a_while_keeps_its_rhythm() {
+    let jobs = [
+        job("every", "@every 10m", ""),
+        job("after", "@after 10m", ""),
+        job("short", "@after 3m", ""),
+    ];
+    let mut host = Host::new("12:00", jobs.clone());
+    jobs.iter().for_each(|job| host.unload(&job.name));
+    host.run_until("12:06");
+    jobs.into_iter().for_each(|job| host.load(job));
+    host.run_until("12:11");
+    assert_eq!(
+        ["every", "after", "short"].map(|name| host.history(name)),
+        [["12:10 success"], ["12:10 success"], ["12:09 success"]]
+    );
+}

@@ -17,6 +17,8 @@ struct Host {
     engine: Engine,
     now: Now,
     jobs: BTreeMap<JobName, Arc<Job>>,
+    /// Definitions that were replaced while no daemon ran.
+    former: Vec<Arc<Job>>,
     /// How long each run takes.
     duration: Duration,
     prepared: BTreeMap<RunId, Run>,
@@ -103,6 +105,7 @@ impl Host {
                 .into_iter()
                 .map(|job| (Arc::clone(&job.name), job))
                 .collect(),
+            former: Vec::new(),
             duration: Duration::from_millis(100),
             prepared: BTreeMap::new(),
             going: Vec::new(),
@@ -239,8 +242,11 @@ impl Host {
                 )
             });
         }
-        let jobs = self.jobs.clone();
-        self.decide(|engine, now| engine.load_first(now, jobs.into_values()));
+        let (former, jobs) = (
+            std::mem::take(&mut self.former),
+            self.jobs.values().cloned().collect(),
+        );
+        self.decide(|engine, now| engine.load_first(now, former, jobs));
     }
 
     fn load(&mut self, job: Arc<Job>) {

@@ -106,3 +106,41 @@ fn a_run_that_was_told_to_go_but_never_started_is_open_or_else_missed() {
         assert_eq!(host.history("a"), [expected]);
     }
 }
+
+#[test]
+fn the_downtime_of_a_schedule_that_is_gone_or_moved_is_missed_and_starts_nothing() {
+    let mut host = Host::new(
+        "11:59",
+        ["gone", "moved", "same"].map(|name| job(name, "0 12 * * *", "")),
+    );
+    host.former = std::mem::take(&mut host.jobs).into_values().collect();
+    host.jobs.insert(
+        "moved".into(),
+        job("moved", "0 12 * * *", "timezone = 'Europe/London'"),
+    );
+    host.jobs
+        .insert("same".into(), job("same", "0 12 * * *", "nice = 1"));
+    host.restart_after("70s");
+    assert_eq!(
+        ["gone", "moved", "same"].map(|name| host.history(name)),
+        [
+            ["12:00 missed"],
+            ["12:00 missed"],
+            ["12:00 running at 12:00:10"]
+        ]
+    );
+}
+
+#[test]
+fn a_count_that_is_cut_short_says_so() {
+    let mut host = Host::new("12:00", [job("a", "['* * * * *', '7 3 * * *']", "")]);
+    host.restart_after("365d");
+    assert_eq!(host.history("a"), ["12:01 missed x10000", "12:00 running"]);
+    assert!(
+        host.rows[&RunId(1)]
+            .reason
+            .as_ref()
+            .unwrap()
+            .contains("more than are counted")
+    );
+}
