@@ -55,6 +55,7 @@ impl Daemon {
         Spec {
             job: run.job.to_string(),
             run: run.id.0,
+            due: Some(run.due.into()),
             argv,
             stdin: settings.stdin.0.clone(),
             user: settings.user.as_ref().map(|user| user.0.clone()),

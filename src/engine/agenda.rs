@@ -11,6 +11,9 @@ use crate::schedule::Timestamp;
 const LEAD: Duration = Duration::from_millis(500);
 /// What each run that has to be prepared before another adds to that one's lead.
 const LEAD_PER_RUN: Duration = Duration::from_millis(4);
+/// How long before its due time a prepared run is told to go. Its process sleeps the rest, so the
+/// start waits for one timer and for nothing that the daemon does.
+pub(super) const HEAD_START: Duration = Duration::from_millis(5);
 const LOOK_AHEAD: u32 = 2000;
 /// Runs prepared in one go. They share one sync, and hold up the event loop together.
 const BATCH: usize = 64;
@@ -45,8 +48,29 @@ impl Agenda {
         })
     }
 
-    pub fn next_wake(&self) -> Option<Timestamp> {
-        let due = self.near.first().map(|(due, _)| *due);
+    /// The near entries whose head start has begun.
+    pub fn imminent(&self, now: Timestamp) -> Vec<Entry> {
+        self.near
+            .iter()
+            .take_while(|(due, _)| *due <= now + HEAD_START)
+            .cloned()
+            .collect()
+    }
+
+    /// Those that are imminent and still here were not prepared, and are judged at their due time.
+    pub fn next_wake(&self, now: Timestamp) -> Option<Timestamp> {
+        let head_start = self
+            .near
+            .iter()
+            .map(|(due, _)| *due - HEAD_START)
+            .find(|start| *start > now);
+        let due = self
+            .near
+            .first()
+            .map(|(due, _)| *due)
+            .into_iter()
+            .chain(head_start)
+            .min();
         due.into_iter()
             .chain(self.next_batch().map(|(start, _)| start))
             .min()

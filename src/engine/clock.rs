@@ -59,6 +59,7 @@ impl Engine {
                 format!("the clock was set back by {}", rounded(back)),
                 None,
             );
+            self.last_tick = now.wall;
             for name in self.slots.keys().cloned().collect::<Vec<JobName>>() {
                 self.update(&name, |state| set_back(state, now.wall, back));
                 self.abort(&name);

@@ -17,13 +17,14 @@ use agenda::Agenda;
 pub use clock::Now;
 pub use control::Refusal;
 
-use crate::job::{Change, Job, JobName, JobState, Run, RunId};
+use crate::job::{Cause, Change, Job, JobName, JobState, Run, RunId};
 use crate::schedule::{Timeline, Timestamp};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// Make the intent durable and get a process ready. `Go` or `Abort` follows.
     Prepare(Run, Arc<Job>),
+    /// Start it at its due time, which is now or within a few milliseconds.
     Go(Run),
     /// The prepared run is not needed. It leaves no trace.
     Abort(RunId),
@@ -45,6 +46,7 @@ pub struct Engine {
     stretches: BTreeMap<JobName, Run>,
     next_run: u64,
     last_look: Now,
+    last_tick: Timestamp,
     stopping: bool,
     actions: Vec<Action>,
 }
@@ -91,6 +93,7 @@ impl Engine {
             stretches: BTreeMap::new(),
             next_run: next_run.0,
             last_look: now,
+            last_tick: now.wall,
             stopping: false,
             actions: Vec::new(),
         }
@@ -103,16 +106,27 @@ impl Engine {
 
     /// When [`Self::tick`] next has something to do. Call it also when the clock is set.
     pub fn next_wake(&self) -> Option<Timestamp> {
-        self.agenda.next_wake().filter(|_| !self.stopping)
+        self.agenda
+            .next_wake(self.last_tick)
+            .filter(|_| !self.stopping)
     }
 
     pub fn tick(&mut self, now: Now) {
         self.catch_up_with(now);
-        if !self.stopping {
-            self.agenda
-                .take_near(now.wall)
-                .into_iter()
-                .for_each(|(due, name)| self.prepare(&name, due));
+        self.last_tick = now.wall;
+        if self.stopping {
+            return;
+        }
+
+        for (due, name) in self.agenda.take_near(now.wall) {
+            self.prepare(&name, due);
+        }
+        // A run stays prepared only while nothing is in its way.
+        for (due, name) in self.agenda.imminent(now.wall) {
+            if self.prepared.contains_key(&name) {
+                self.start(now, &name, Cause::Schedule, due, None);
+                self.plan(&name);
+            }
         }
     }
 

@@ -80,7 +80,7 @@ impl Engine {
 
         let run = Run {
             outcome: Outcome::Running,
-            started: Some(now.wall),
+            started: Some(now.wall.max(due)),
             ..run
         };
         self.stretches.remove(name);

@@ -159,6 +159,10 @@ impl Child<'_> {
         }
 
         prctl::set_pdeathsig(None)?;
+        self.spec
+            .due
+            .into_iter()
+            .for_each(clock::sleep_the_moment_until);
         self.record.append(&Entry::Started(Start {
             time: SystemTime::now(),
             uptime: clock::uptime(),

@@ -4,7 +4,7 @@
 //! its meaning: after an upgrade or a rollback, the daemon and its keepers are a release apart.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,8 @@ use crate::text::Text;
 pub struct Spec {
     pub job: String,
     pub run: u64,
+    /// Go comes a little early, and the job's process sleeps until this.
+    pub due: Option<SystemTime>,
 
     pub argv: Vec<Text>,
     pub stdin: Text,

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::errno::Errno;
+use nix::sys::prctl;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
 /// Readable once its time has come, or the clock was set or resumed from suspend.
@@ -54,4 +55,20 @@ pub fn uptime() -> Duration {
         .now()
         .map(Duration::from)
         .unwrap_or_default()
+}
+
+/// Sleeps as exactly as the kernel can, and at most a second: a longer wait means that the clock
+/// was set back.
+pub fn sleep_the_moment_until(time: SystemTime) {
+    let left = || {
+        time.duration_since(SystemTime::now())
+            .ok()
+            .filter(|left| left.as_secs() == 0)
+    };
+    let _ = prctl::set_timerslack(1);
+    while let Some(left) = left() {
+        std::thread::sleep(left);
+    }
+    // The job would inherit it. Zero stands for the default.
+    let _ = prctl::set_timerslack(0);
 }

@@ -67,7 +67,7 @@ fn a_run_that_ends_just_before_the_next_due_time_does_not_skip_it() {
 #[test]
 fn a_pause_at_the_last_moment_holds_and_its_skips_are_one_row() {
     let mut host = Host::new("12:00", [job("a", "* * * * *", "")]);
-    host.run_until("12:00:59.999");
+    host.run_until("12:00:59.99");
     assert!(host.set_paused("a", true) && !host.set_paused("a", true));
     host.run_until("12:03:59.999");
     assert!(host.set_paused("a", false));

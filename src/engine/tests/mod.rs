@@ -133,11 +133,12 @@ impl Host {
                         self.prepared.remove(&run.id).is_some(),
                         "started unprepared: {run:?}"
                     );
-                    assert!(run.due <= self.now.wall, "started early: {run:?}");
+                    let wait = run.due.since(self.now.wall);
+                    assert!(wait <= agenda::HEAD_START, "started early: {run:?}");
                     self.unprepared += usize::from(!known.contains(&run.id));
                     self.rows.insert(run.id, run.clone());
                     self.going.push((
-                        self.now.uptime + self.duration,
+                        self.now.uptime + wait + self.duration,
                         Run {
                             outcome: Outcome::Success,
                             ..run
