@@ -56,6 +56,37 @@ impl Layout {
         self.root.join("usr/lib/cronward/jobs.d")
     }
 
+    pub fn etc_crontab(&self) -> PathBuf {
+        self.root.join("etc/crontab")
+    }
+
+    pub fn cron_d(&self) -> PathBuf {
+        self.root.join("etc/cron.d")
+    }
+
+    pub fn spool(&self) -> PathBuf {
+        self.root.join("var/spool/cron")
+    }
+
+    /// Names the dialect of the distribution, or of the cron that the package replaced.
+    pub fn default_dialect(&self) -> PathBuf {
+        self.root.join("usr/lib/cronward/dialect")
+    }
+
+    pub fn cron_pid_file(&self) -> PathBuf {
+        self.root.join("run/crond.pid")
+    }
+
+    /// Debian's cron and cronie run no `@reboot` job once theirs exists.
+    pub fn cron_boot_markers(&self) -> [PathBuf; 2] {
+        ["run/crond.reboot", "run/cron.reboot"].map(|marker| self.root.join(marker))
+    }
+
+    /// Another cron has had the crontabs since cronward last did.
+    pub fn takeover_marker(&self) -> PathBuf {
+        self.state().join("takeover")
+    }
+
     pub fn runtime(&self) -> PathBuf {
         self.root.join("run/cronward")
     }

@@ -2,6 +2,7 @@
 
 pub mod cli;
 pub mod config;
+pub mod crontab;
 pub mod daemon;
 pub mod engine;
 pub mod job;

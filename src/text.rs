@@ -78,9 +78,11 @@ impl<'de> Deserialize<'de> for Text {
     }
 }
 
+pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
 /// The lines of a file as any editor saves it: without a byte-order mark or line ends.
 pub fn lines(saved: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let text = saved.strip_prefix("\u{feff}".as_bytes()).unwrap_or(saved);
+    let text = saved.strip_prefix(BYTE_ORDER_MARK).unwrap_or(saved);
     text.split(|byte| *byte == b'\n')
         .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
 }

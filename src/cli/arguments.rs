@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
 
+use crate::job::Dialect;
 use crate::layout::RootOption;
 use crate::schedule::{Moment, Span};
+use crate::source::FileKind;
 
 /// See and control the jobs of cronward
 ///
@@ -93,11 +95,24 @@ pub(super) enum Command {
         #[arg(short, long)]
         quiet: bool,
     },
-    /// Check job files, or with no FILE all that are installed; needs no daemon
+    /// Check job files or crontabs, or with no FILE all that are installed; needs no daemon
     Check {
-        /// A job file; one named cronward.toml is checked as host settings
-        #[arg(value_name = "FILE")]
+        /// A job file, unless its path or an option says otherwise; - is standard input
+        #[arg(value_name = "FILE", required_if_eq_any = [("crontab", "true"), ("cron_d", "true")])]
         files: Vec<PathBuf>,
+        #[command(flatten)]
+        tables: Tables,
+    },
+    /// Print a crontab as a job file that does the same; needs no daemon
+    Migrate {
+        /// A user's table, unless its path or an option says otherwise; - is standard input
+        #[arg(value_name = "FILE")]
+        file: PathBuf,
+        #[command(flatten)]
+        tables: Tables,
+        /// Whose table it is, if that is neither you nor told by its path
+        #[arg(long, value_name = "USER", conflicts_with = "cron_d")]
+        user: Option<String>,
     },
     /// Explain a schedule and print its next times; needs no daemon
     Next(Next),
@@ -111,6 +126,27 @@ pub(super) struct Jobs {
     /// The jobs with this tag
     #[arg(long = "tag", value_name = "TAG")]
     pub tags: Vec<String>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub(super) struct Tables {
+    /// FILE is a user's crontab
+    #[arg(long)]
+    crontab: bool,
+    /// FILE is like those in /etc/cron.d, with a user on each line
+    #[arg(long, conflicts_with = "crontab")]
+    cron_d: bool,
+    /// Read FILE as debian or cronie does, rather than as this host does
+    #[arg(long, value_name = "NAME")]
+    pub dialect: Option<Dialect>,
+}
+
+impl Tables {
+    pub fn kind(self) -> Option<FileKind> {
+        self.crontab
+            .then_some(FileKind::UserTable)
+            .or(self.cron_d.then_some(FileKind::SystemTable))
+    }
 }
 
 /// Like [`Jobs`], but not none.
@@ -154,4 +190,7 @@ pub(super) struct Next {
     /// The job whose name decides what H stands for; with no EXPR, use its installed schedule
     #[arg(long, value_name = "NAME")]
     pub job: Option<String>,
+    /// Read EXPR as a crontab of debian or cronie does, rather than as a job file does
+    #[arg(long, value_name = "NAME", requires = "expression")]
+    pub dialect: Option<Dialect>,
 }

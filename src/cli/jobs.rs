@@ -50,11 +50,14 @@ impl Session {
                     plain(&job.user),
                     last(screen, job),
                     next(screen, job),
+                    cell(FAINT, gist(&job.command)),
                 ]
             };
             let rows: Vec<_> = jobs.iter().map(row).collect();
-            self.screen
-                .table(Some(["JOB", "SCHEDULE", "USER", "LAST", "NEXT"]), rows)?;
+            self.screen.table(
+                Some(["JOB", "SCHEDULE", "USER", "LAST", "NEXT", "COMMAND"]),
+                rows,
+            )?;
         }
         Ok(0)
     }
@@ -88,6 +91,20 @@ impl Session {
         }
         Ok(0)
     }
+}
+
+/// The start of a command: a crontab line's name says little about it.
+fn gist(command: &str) -> String {
+    const WIDTH: usize = 40;
+    let words = command
+        .split_whitespace()
+        .take(WIDTH)
+        .collect::<Vec<_>>()
+        .join(" ");
+    words
+        .char_indices()
+        .nth(WIDTH)
+        .map_or(words.clone(), |(end, _)| format!("{}…", &words[..end]))
 }
 
 fn last(screen: &Screen, job: &JobSummary) -> Cell {
@@ -149,7 +166,11 @@ fn print(
         },
     ));
     facts.extend(job.pause.iter().map(|pause| {
-        let by = pause.by.as_deref().unwrap_or("its file");
+        let takeover = pause
+            .dormant
+            .as_ref()
+            .map(|why| format!("the takeover ({why})"));
+        let by = pause.by.clone().or(takeover).unwrap_or("its file".into());
         (
             "paused",
             cell(

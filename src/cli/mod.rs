@@ -3,9 +3,11 @@
 mod arguments;
 mod check;
 mod control;
+pub mod crontab;
 mod history;
 mod jobs;
 mod logs;
+mod migrate;
 mod next;
 mod screen;
 mod status;
@@ -91,7 +93,8 @@ impl Session {
             Command::Changes { jobs, count } => self.changes(jobs, count),
             Command::Logs { job, follow } => self.logs(job, follow),
             Command::Reload { quiet } => self.reload(quiet),
-            Command::Check { files } => self.check(&files),
+            Command::Check { files, tables } => self.check(&files, tables),
+            Command::Migrate { file, tables, user } => self.migrate(&file, tables, user),
             Command::Next(arguments) => self.next(arguments),
         }
     }

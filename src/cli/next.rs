@@ -5,10 +5,11 @@ use std::sync::Arc;
 use chrono::SecondsFormat;
 
 use super::arguments::Next;
-use super::screen::{FAINT, STRONG, cell, plain};
+use super::screen::{FAINT, STRONG, WARY, cell, plain, tell};
 use super::{Failure, Outcome, Session};
+use crate::crontab;
 use crate::schedule::{Schedule, Timeline, Zone, Zones};
-use crate::source::{self, Catalog, GoodCopies};
+use crate::source::{self, Catalog};
 
 impl Session {
     pub(super) fn next(&mut self, arguments: Next) -> Outcome {
@@ -67,15 +68,21 @@ impl Session {
     fn schedule_and_zone(&self, arguments: &Next) -> Result<(Arc<Schedule>, Zone), String> {
         let zones = &mut Zones::default();
         let name = arguments.job.as_deref().unwrap_or_default();
-        let (schedule, zone) = match &arguments.expression {
-            Some(expression) => {
+        let (schedule, zone) = match (&arguments.expression, arguments.dialect) {
+            (Some(expression), Some(dialect)) => {
+                let (schedule, warnings) =
+                    crontab::read_schedule(expression, dialect, source::host_id().seed(name))?;
+                warnings
+                    .iter()
+                    .for_each(|warning| tell(WARY, "warning", warning));
+                (Arc::new(schedule), None)
+            }
+            (Some(expression), None) => {
                 let schedule = Schedule::parse(&[expression], source::host_id().seed(name), zones);
                 (Arc::new(schedule.map_err(|(_, message)| message)?), None)
             }
-            None => {
-                let jobs = Catalog::new(self.layout.clone(), GoodCopies::new())
-                    .scan()
-                    .jobs;
+            (None, _) => {
+                let jobs = Catalog::offline(self.layout.clone()).scan().jobs;
                 let job = jobs.iter().find(|job| &*job.name == name);
                 let job = job.ok_or_else(|| {
                     format!("no installed file defines a job `{name}`; see `cronctl check`")

@@ -21,7 +21,7 @@ fn health(status: &StatusReply) -> (Health, &'static str) {
         (Health::Critical, "degraded")
     } else if status.stopping {
         (Health::Warning, "stopping")
-    } else if status.failing > 0 || status.problems.iter().any(Diagnostic::is_error) {
+    } else if !status.attention.is_empty() || status.problems.iter().any(Diagnostic::is_error) {
         (Health::Warning, "needs attention")
     } else {
         (Health::Ok, "healthy")
@@ -81,6 +81,19 @@ impl Session {
         }
 
         let failing = status.attention.iter().filter_map(|job| {
+            if let Some((pause, why)) = job
+                .pause
+                .as_ref()
+                .and_then(|pause| Some((pause, pause.dormant.as_ref()?)))
+            {
+                return Some([
+                    cell(STRONG, &job.name),
+                    cell(WARY, "paused"),
+                    plain(screen.relative(pause.since)),
+                    plain("at the takeover"),
+                    plain(why),
+                ]);
+            }
             let last = job.last.as_ref()?;
             let (outcome, reason) = (
                 cell(style_of(last.outcome), last.outcome),
@@ -120,7 +133,15 @@ impl Session {
         let (health, summary) = match status {
             Ok(status) => {
                 let failing = status.attention.iter().filter_map(|job| {
-                    Some(format!("{}: {}", job.name, job.last.as_ref()?.outcome))
+                    Some(format!(
+                        "{}: {}",
+                        job.name,
+                        if job.paused {
+                            "paused".into()
+                        } else {
+                            job.last.as_ref()?.outcome.to_string()
+                        }
+                    ))
                 });
                 let errors = status
                     .problems

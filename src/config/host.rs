@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::jobs::shared_layer;
 use super::reader::{self, Reader, Value};
 use super::{Context, Reading};
-use crate::job::{Layer, Origin, Size};
+use crate::job::{Dialect, Layer, Origin, Size};
 use crate::schedule::{Span, Zone, Zones};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +15,14 @@ pub struct HostSettings {
     pub shutdown_timeout: Span,
     pub defaults: Arc<Layer>,
     pub history: Retention,
+    pub crontabs: Crontabs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Crontabs {
+    pub enabled: bool,
+    /// `None` leaves it to the package.
+    pub dialect: Option<Dialect>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,6 +39,10 @@ impl Default for HostSettings {
             shutdown_timeout: Span::secs(30),
             defaults: Arc::default(),
             history: Retention::default(),
+            crontabs: Crontabs {
+                enabled: true,
+                dialect: None,
+            },
         }
     }
 }
@@ -79,6 +91,7 @@ pub fn read_host_settings(
                     host.defaults = Arc::new(shared_layer(reader, value, name, origin));
                 }
                 "history" => host.history = retention(reader, value),
+                "crontabs" => read_crontabs(reader, value, &mut host.crontabs),
                 name @ ("job" | "override") => {
                     let help = "move it to a file in /etc/cronward/jobs.d";
                     reader.error(
@@ -89,7 +102,13 @@ pub fn read_host_settings(
                 }
                 _ => reader.unknown_key(
                     &key,
-                    ["timezone", "shutdown_timeout", "defaults", "history"],
+                    [
+                        "timezone",
+                        "shutdown_timeout",
+                        "defaults",
+                        "history",
+                        "crontabs",
+                    ],
                 ),
             }
         }
@@ -111,6 +130,16 @@ fn retention(reader: &mut Reader<'_, '_>, table: Value<'_>) -> Retention {
         }
     }
     history
+}
+
+fn read_crontabs(reader: &mut Reader<'_, '_>, table: Value<'_>, crontabs: &mut Crontabs) {
+    for (key, value) in reader.entries(table, "crontabs") {
+        match key.get_ref().as_ref() {
+            name @ "enabled" => set(&mut crontabs.enabled, reader.value(name, value, "false")),
+            name @ "dialect" => crontabs.dialect = reader.value(name, value, "\"cronie\""),
+            _ => reader.unknown_key(&key, ["enabled", "dialect"]),
+        }
+    }
 }
 
 fn set<T>(setting: &mut T, read: Option<T>) {

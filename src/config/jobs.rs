@@ -9,7 +9,7 @@ use serde::de::IntoDeserializer;
 
 use super::reader::{self, Name, Reader, Value};
 use super::{AccountKind, Context, Reading};
-use crate::job::{Definition, KEYS, Key, Layer, MAX_NAME, Origin, Setting, check_name};
+use crate::job::{Definition, Diagnostic, KEYS, Key, Layer, MAX_NAME, Origin, Setting, check_name};
 use crate::schedule::Schedule;
 use crate::text::nearest;
 
@@ -17,6 +17,8 @@ use crate::text::nearest;
 pub struct JobFile {
     pub jobs: Vec<Definition>,
     pub overrides: Vec<Arc<Layer>>,
+    /// For a crontab: what cronward does with it that cron did not.
+    pub differences: Vec<Diagnostic>,
 }
 
 /// `defaults` may give what a job would otherwise lack.
@@ -44,7 +46,9 @@ pub fn read_job_file(
                     file.overrides = overrides(reader, value);
                     continue;
                 }
-                "defaults" | "history" => misplaced("move it to /etc/cronward/cronward.toml"),
+                "defaults" | "history" | "crontabs" => {
+                    misplaced("move it to /etc/cronward/cronward.toml")
+                }
                 name if KEYS.iter().any(|known| known.name == name) => {
                     misplaced("put a line [job.NAME] above it")
                 }

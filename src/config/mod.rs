@@ -53,4 +53,15 @@ pub struct Reading<T> {
     /// the fault may be the host's, and may pass.
     pub content: Option<T>,
     pub diagnostics: Vec<Diagnostic>,
+    pub has_unknown_account: bool,
+}
+
+impl<T> Reading<T> {
+    pub fn refused(why: Diagnostic) -> Self {
+        Self {
+            content: None,
+            diagnostics: vec![why],
+            has_unknown_account: false,
+        }
+    }
 }

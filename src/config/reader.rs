@@ -27,6 +27,7 @@ pub(super) struct Reader<'a, 'c> {
     /// What the parser made of these lines is a guess, so nothing more is said about them.
     garbled_lines: Vec<u32>,
     failed: bool,
+    has_unknown_account: bool,
 }
 
 /// Parses `bytes` and hands the top-level table to `read`.
@@ -45,10 +46,7 @@ pub(super) fn read<T>(
                 .count();
             let diagnostic =
                 Diagnostic::error(path, "this is not UTF-8 text").help("save the file as UTF-8");
-            return Reading {
-                content: None,
-                diagnostics: vec![diagnostic.on_line(line as u32)],
-            };
+            return Reading::refused(diagnostic.on_line(line as u32));
         }
     };
 
@@ -64,6 +62,7 @@ pub(super) fn read<T>(
         unreported: 0,
         garbled_lines: Vec::new(),
         failed: false,
+        has_unknown_account: false,
     };
     let (document, errors) = DeTable::parse_recoverable(&text);
     for error in errors {
@@ -75,6 +74,7 @@ pub(super) fn read<T>(
         mut diagnostics,
         unreported,
         failed,
+        has_unknown_account,
         ..
     } = reader;
     diagnostics.sort_by_key(|diagnostic| diagnostic.line);
@@ -86,6 +86,7 @@ pub(super) fn read<T>(
     }
     Reading {
         content: (!failed).then_some(content),
+        has_unknown_account,
         diagnostics,
     }
 }
@@ -211,6 +212,7 @@ impl Reader<'_, '_> {
 
     pub fn check_account(&mut self, span: Range<usize>, kind: AccountKind, name: &str) {
         if !(self.context.account_exists)(kind, name) {
+            self.has_unknown_account = true;
             let noun = if kind == AccountKind::User {
                 "user"
             } else {

@@ -177,7 +177,7 @@ fn env_merges_other_values_replace_and_false_clears() {
     let settings = Settings::from_layers(layers.clone());
     let expected =
         [("B", "own"), ("C", "3")].map(|(name, value)| (Text::from(name), Some(Text::from(value))));
-    assert_eq!(settings.env.variables, expected.into());
+    assert_eq!(*settings.env.variables, expected.into());
     assert_eq!(
         (settings.timeout, settings.tags.0, settings.nice.unwrap().0),
         (None, vec!["y".into()], 5)

@@ -86,11 +86,11 @@ impl Daemon {
 
         let mut groups = socket::peer_groups(stream).unwrap_or_default();
         groups.push(gid);
-        let layout = self.layout.clone();
+        let (layout, dialect) = (self.layout.clone(), self.loaded.borrow().dialect);
         let look_up = move || {
             let is_operator = matches!(accounts::group(OPERATORS), Ok(Some(gid)) if groups.contains(&gid.as_raw()));
             let name = accounts::user_name(uid);
-            let may_schedule = crate::source::may_schedule(&layout, &name);
+            let may_schedule = crate::source::may_schedule(&layout, &name, dialect);
             Caller {
                 uid,
                 name,

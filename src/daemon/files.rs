@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::watcher::Update;
 use super::{Daemon, Loaded, Part};
-use crate::job::{Diagnostic, Severity};
+use crate::job::{Diagnostic, Job, Severity};
 use crate::protocol::ReloadReply;
 use crate::store::Write;
 use crate::{log, sys};
@@ -70,9 +70,27 @@ impl Daemon {
         self.watcher.reload()
     }
 
-    /// Everything but the jobs.
-    fn take_in(&self, update: &mut Update) {
+    fn take_over(self: &Rc<Self>, jobs: &[Arc<Job>]) {
+        self.decide(|engine, now| engine.take_over(now, jobs));
+        let (stored, marker) = (self.store.sync(), self.layout.takeover_marker());
+        tokio::task::spawn_local(
+            async move { stored.await.map(|()| std::fs::remove_file(marker)) },
+        );
+    }
+
+    /// Everything but the jobs themselves.
+    fn take_in(self: &Rc<Self>, update: &mut Update) {
         let scan = &mut update.scan;
+        if scan.takeover {
+            self.take_over(&scan.jobs);
+        }
+        self.decide(|engine, _| {
+            scan.successors
+                .iter()
+                .for_each(|(old, new)| engine.hand_on(old, new))
+        });
+        self.report(Part::Crontabs, scan.rival.take().into_iter().collect());
+
         let copies = scan
             .copies
             .drain(..)
@@ -86,6 +104,7 @@ impl Daemon {
         *self.loaded.borrow_mut() = Loaded {
             host: scan.host.clone(),
             zone: scan.zone.clone(),
+            dialect: scan.dialect,
             problems,
         };
         self.report(
@@ -99,9 +118,16 @@ impl Daemon {
 fn log_new(problems: &[Diagnostic], before: &[Diagnostic]) {
     let before: HashSet<&Diagnostic> = before.iter().collect();
     for problem in problems.iter().filter(|problem| !before.contains(problem)) {
+        // The advice for a crontab can quote a whole line.
+        let quotes_a_line = problem.excerpt.is_some() && !problem.file.ends_with(".toml");
+        let words = Diagnostic {
+            help: problem.help.clone().filter(|_| !quotes_a_line),
+            ..problem.clone()
+        }
+        .to_string();
         match problem.severity {
-            Severity::Error => log::error(problem.to_string()),
-            Severity::Warning => log::warning(problem.to_string()),
+            Severity::Error => log::error(words),
+            Severity::Warning => log::warning(words),
             Severity::Note => {}
         }
     }

@@ -3,6 +3,8 @@
 mod api;
 mod callers;
 mod conclusion;
+mod cron;
+mod detach;
 mod files;
 mod launcher;
 mod recovery;
@@ -19,12 +21,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use clap::{Parser, ValueEnum};
+use clap::{Args, Parser, ValueEnum};
 use tokio::sync::Notify;
 
 use crate::config::HostSettings;
 use crate::engine::Engine;
-use crate::job::{Diagnostic, RunId};
+use crate::job::{Diagnostic, Dialect, RunId};
 use crate::layout::{Layout, RootOption};
 use crate::log;
 use crate::schedule::{Timestamp, Zone};
@@ -32,10 +34,11 @@ use crate::store::Store;
 
 /// Runs jobs on schedule, and keeps their history and output
 ///
-/// The daemon stays in the foreground. It reads /etc/cronward, and follows changes there by itself.
+/// The daemon stays in the foreground, unless it is called as cron or crond. It reads /etc/cronward
+/// and the crontabs, and follows changes to them by itself.
 /// SIGHUP reloads; SIGTERM and SIGINT stop it. cronctl drives it.
 #[derive(Parser)]
-#[command(name = "cronward", version)]
+#[command(name = "cronward", version, args_override_self = true)]
 pub struct Options {
     #[command(flatten)]
     root: RootOption,
@@ -43,6 +46,27 @@ pub struct Options {
     /// What happens to running jobs when the daemon is told to stop
     #[arg(long, value_enum, value_name = "MODE", default_value = "wait")]
     on_stop: OnStop,
+
+    #[command(flatten)]
+    cron: CronOptions,
+}
+
+/// Those of cron, for scripts that call it and for EXTRA_OPTS in /etc/default/cron.
+#[derive(Args, Clone, Copy)]
+#[command(next_help_heading = "Options of cron")]
+struct CronOptions {
+    /// Stay in the foreground, even when called as cron or crond
+    #[arg(short = 'f')]
+    foreground: bool,
+    /// What to log about crontab jobs, as a sum: 1 starts, 2 ends, 4 failures, 8 process ids
+    #[arg(short = 'L', value_name = "LEVEL")]
+    log_level: Option<u8>,
+    /// Take the names in /etc/cron.d by the rules of the LSB
+    #[arg(short = 'l')]
+    lsb_names: bool,
+    /// Put the full host name in the subject of mail; when called as crond, the same as -f
+    #[arg(short = 'n')]
+    full_host_name: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -57,6 +81,7 @@ enum OnStop {
 struct Daemon {
     layout: Layout,
     log: log::Target,
+    cron_options: CronOptions,
     boot: String,
     started: Timestamp,
     user: String,
@@ -77,9 +102,11 @@ struct Daemon {
 }
 
 /// What the files last said, apart from the jobs.
+#[derive(Default)]
 struct Loaded {
     host: HostSettings,
     zone: Zone,
+    dialect: Dialect,
     problems: Vec<Diagnostic>,
 }
 
@@ -89,6 +116,7 @@ enum Part {
     Store,
     Records,
     Watches,
+    Crontabs,
 }
 
 impl Daemon {
@@ -129,14 +157,31 @@ impl Daemon {
 }
 
 pub fn main() -> ExitCode {
-    let options = Options::parse();
-    crate::sys::use_one_heap();
-    let target = log::Target::detect();
-    log::start(target);
+    let mut options = Options::parse();
+    let called_as = |name| {
+        std::env::args_os()
+            .next()
+            .is_some_and(|program| std::path::Path::new(&program).ends_with(name))
+    };
+    options.cron.foreground |=
+        called_as("crond") && std::mem::take(&mut options.cron.full_host_name);
 
-    let result = startup::run(options.root.layout(), target, options.on_stop);
-    result.iter().for_each(|()| log::info("stopped"));
-    let failed = result.map_err(log::error).is_err();
-    log::flush();
-    ExitCode::from(u8::from(failed))
+    let layout = options.root.layout();
+    let serve = |target, on_ready: &mut dyn FnMut()| {
+        crate::sys::use_one_heap();
+        log::start(target);
+        let result =
+            startup::run(layout, target, &options, on_ready).inspect_err(|error| log::error(error));
+        result.iter().for_each(|()| log::info("stopped"));
+        log::flush();
+        result
+    };
+
+    let result = if (called_as("cron") || called_as("crond")) && !options.cron.foreground {
+        detach::detach(|on_ready| serve(log::Target::Syslog, on_ready))
+            .inspect_err(|error| eprintln!("cron: {error}"))
+    } else {
+        serve(log::Target::detect(), &mut || {})
+    };
+    ExitCode::from(u8::from(result.is_err()))
 }

@@ -113,10 +113,12 @@ impl Daemon {
                 }
                 Action::Go(run) => {
                     self.go(&run);
-                    Entry::new(Level::Info, format!("run {} started", run.id))
-                        .job(&run.job)
-                        .run(run.id.0)
-                        .log();
+                    if !self.is_quiet(&run) {
+                        Entry::new(Level::Info, format!("run {} started", run.id))
+                            .job(&run.job)
+                            .run(run.id.0)
+                            .log();
+                    }
                     writes.push(Write::Started(run));
                 }
                 Action::Abort(id) => {
@@ -125,7 +127,16 @@ impl Daemon {
                 }
                 Action::Cancel(id, reason) => self.cancel(id, reason),
                 Action::Record(run) => {
-                    log_row(&run);
+                    let is_trouble = self
+                        .engine
+                        .borrow()
+                        .job(&run.job)
+                        .map_or(run.outcome.is_trouble(), |view| {
+                            view.job.is_trouble(run.outcome, run.exit_code)
+                        });
+                    if is_trouble || !self.is_quiet(&run) {
+                        log_row(&run, is_trouble);
+                    }
                     let live = self.runs.borrow_mut().remove(&run.id);
                     writes.push(Write::Finished(Row {
                         run,
@@ -153,6 +164,15 @@ impl Daemon {
         }
     }
 
+    /// Whether the run is of a crontab line that is not to be logged.
+    fn is_quiet(&self, run: &Run) -> bool {
+        let engine = self.engine.borrow();
+        let line = engine
+            .job(&run.job)
+            .and_then(|view| view.job.settings.cron());
+        line.is_some_and(|line| line.is_quiet || self.cron_options.log_level == Some(0))
+    }
+
     /// Resolves once what was written so far is durable, or that has failed or taken too long.
     pub(super) fn synced(self: &Rc<Self>) -> impl Future<Output = Result<(), String>> + use<> {
         let (daemon, sync) = (Rc::clone(self), self.store.sync());
@@ -178,9 +198,9 @@ impl Daemon {
     }
 }
 
-fn log_row(run: &Run) {
+fn log_row(run: &Run, is_trouble: bool) {
     let level = match run.outcome {
-        outcome if outcome.is_trouble() => Level::Error,
+        _ if is_trouble => Level::Error,
         Outcome::Cancelled => Level::Warning,
         _ => Level::Info,
     };

@@ -27,15 +27,18 @@ impl Daemon {
             ("CRONWARD_DUE", run.due.to_string()),
             ("CRONWARD_ATTEMPT", run.attempt.to_string()),
         ];
+        let path = settings.cron().map_or(PATH, |line| line.dialect.path());
         let mut base_env = vec![
             ("SHELL".into(), shell[0].clone()),
-            ("PATH".into(), PATH.into()),
+            ("PATH".into(), path.into()),
         ];
-        base_env.extend(
-            about_run
-                .iter()
-                .map(|(name, value)| (Text::from(name), Text::from(value))),
-        );
+        if settings.cron().is_none() {
+            base_env.extend(
+                about_run
+                    .iter()
+                    .map(|(name, value)| (Text::from(name), Text::from(value))),
+            );
+        }
         let env = settings
             .env
             .variables
@@ -64,7 +67,9 @@ impl Daemon {
                 .directory
                 .as_ref()
                 .map(|directory| directory.0.clone()),
-            umask: settings.umask.0,
+            umask: settings.is_given("umask").then_some(settings.umask.0),
+            pam: settings.pam,
+            cron: settings.cron().map(|line| self.cron_spec(job, line)),
             nice: settings.nice.map(|nice| nice.0),
             io_priority: settings.io_class.map(|class| match class {
                 IoClass::Realtime(level) => (1, level),

@@ -20,7 +20,7 @@ use tokio::time::timeout;
 
 use super::scheduler::{Alarm, now};
 use super::watcher::Watcher;
-use super::{Daemon, Loaded, OnStop, Part, launcher, recovery, server, systemd};
+use super::{CronOptions, Daemon, OnStop, Options, Part, launcher, recovery, server, systemd};
 use crate::engine::Engine;
 use crate::job::RunId;
 use crate::layout::Layout;
@@ -41,7 +41,12 @@ pub(super) fn failed(what: impl std::fmt::Display) -> impl FnOnce(io::Error) -> 
     move |error| format!("{what}: {}", sys::describe(&error))
 }
 
-pub(super) fn run(layout: Layout, target: log::Target, on_stop: OnStop) -> Result<(), String> {
+pub(super) fn run(
+    layout: Layout,
+    target: log::Target,
+    options: &Options,
+    on_ready: &mut dyn FnMut(),
+) -> Result<(), String> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -49,10 +54,11 @@ pub(super) fn run(layout: Layout, target: log::Target, on_stop: OnStop) -> Resul
     let result = LocalSet::new().block_on(&runtime, async {
         let mut signals = Signals::new().map_err(failed("cannot handle signals"))?;
         let _locks = claim(&layout)?;
-        let daemon = start(layout, target).await?;
+        let daemon = start(layout, target, options.cron).await?;
+        on_ready();
 
         signals.until_stop(&daemon).await;
-        stop(&daemon, &mut signals, on_stop).await;
+        stop(&daemon, &mut signals, options.on_stop).await;
         Ok(())
     });
     // A thread that hangs in a name lookup must not hold up the exit.
@@ -63,7 +69,9 @@ pub(super) fn run(layout: Layout, target: log::Target, on_stop: OnStop) -> Resul
 /// Makes the folders and makes sure that no other daemon uses them.
 fn claim(layout: &Layout) -> Result<Vec<File>, String> {
     // Jobs can run without any of these, and whatever needs one says so.
-    let _ = files::make_folder(&layout.admin_jobs(), 0o755);
+    for folder in [layout.admin_jobs(), layout.cron_d(), layout.spool()] {
+        let _ = files::make_folder(&folder, 0o755);
+    }
     for folder in [
         layout.state(),
         layout.output(),
@@ -109,13 +117,17 @@ fn lock(folder: &Path) -> Result<Option<File>, String> {
     Ok(Some(file))
 }
 
-async fn start(layout: Layout, target: log::Target) -> Result<Rc<Daemon>, String> {
+async fn start(
+    layout: Layout,
+    target: log::Target,
+    cron_options: CronOptions,
+) -> Result<Rc<Daemon>, String> {
     let launcher = launcher::Launcher::start()?;
     let (notify, notices) = unbounded_channel();
     let (store, remembered) =
         Store::open(&layout, notify).map_err(failed("cannot start the store"))?;
 
-    let catalog = Catalog::new(layout.clone(), remembered.copies);
+    let catalog = Catalog::for_daemon(layout.clone(), remembered.copies, cron_options.lsb_names);
     let (watcher, mut updates) = Watcher::start(catalog).map_err(failed("cannot watch files"))?;
     let first = updates.recv().await.ok_or("cannot read the job files")?;
 
@@ -132,6 +144,7 @@ async fn start(layout: Layout, target: log::Target) -> Result<Rc<Daemon>, String
 
     let daemon = Rc::new(Daemon {
         log: target,
+        cron_options,
         boot,
         started: now().wall,
         user: own_user().await,
@@ -143,11 +156,7 @@ async fn start(layout: Layout, target: log::Target) -> Result<Rc<Daemon>, String
         runs: RefCell::default(),
         run_ended: tokio::sync::Notify::new(),
         watcher,
-        loaded: RefCell::new(Loaded {
-            host: first.scan.host.clone(),
-            zone: first.scan.zone.clone(),
-            problems: Vec::new(),
-        }),
+        loaded: RefCell::default(),
         troubles: RefCell::default(),
         manager: systemd::Manager::new(),
         layout,
@@ -195,8 +204,19 @@ impl Daemon {
         if fs::read_to_string(&marker).is_ok_and(|boot| boot == self.boot) {
             return;
         }
-        // Their records exist by the time that the marker does, and none has been told to go yet.
-        self.decide(Engine::boot);
+        // Cron leaves its marker empty, and so does installing the package. cronward's own names the
+        // boot, since a container keeps /run when it is restarted.
+        let cron_markers = self.layout.cron_boot_markers();
+        if !cron_markers
+            .iter()
+            .any(|marker| marker.metadata().is_ok_and(|file| file.len() == 0))
+        {
+            // Their records exist by the time that the markers do, and none has been told to go yet.
+            self.decide(Engine::boot);
+            cron_markers
+                .iter()
+                .for_each(|marker| drop(fs::write(marker, &self.boot)));
+        }
         if let Err(error) = fs::write(&marker, &self.boot) {
             log::error(failed(format_args!(
                 "a restart will run @reboot jobs again: cannot write {}",

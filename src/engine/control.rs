@@ -22,6 +22,9 @@ impl fmt::Display for Refusal {
             Self::NotLoaded => write!(f, "no file defines the job"),
             Self::Stopping => write!(f, "the daemon is stopping"),
             Self::Disabled => write!(f, "switched off by `enabled = false`"),
+            Self::Paused(Pause {
+                dormant: Some(why), ..
+            }) => write!(f, "paused at the takeover: {why}"),
             Self::Paused(Pause { by: Some(by), .. }) => write!(f, "paused by {by}"),
             Self::Paused(Pause { by: None, .. }) => write!(f, "paused by `paused = true`"),
             Self::StillRunning(id) => write!(f, "run {id} is still going"),
@@ -65,6 +68,7 @@ impl Engine {
             Box::new(Pause {
                 since: now.wall,
                 by: Some(by.into()),
+                dormant: None,
             })
         });
         self.update(&job.name, |state| state.pause = pause);

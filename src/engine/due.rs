@@ -142,6 +142,7 @@ impl Engine {
                     id: row.id,
                     outcome,
                     time: last,
+                    exit_code: None,
                     reason: row.reason.clone(),
                 }));
             }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::clock::{Lapse, set_back};
-use super::{Action, Engine, Now};
+use super::{Action, Engine, Now, Refusal};
 use crate::job::{Job, JobName, JobState, Pause};
 use crate::schedule::{Timeline, Timestamp};
 
@@ -88,6 +88,41 @@ impl Engine {
         was_loaded
     }
 
+    /// Call this before loading crontab jobs that another cron has been running. They owe nothing
+    /// for that time, and those that it was not running stay asleep.
+    pub fn take_over(&mut self, now: Now, jobs: &[Arc<Job>]) {
+        for (job, line) in jobs
+            .iter()
+            .filter_map(|job| Some((job, job.settings.cron()?)))
+        {
+            let pause = line.dormant.clone().map(|why| {
+                Box::new(Pause {
+                    since: now.wall,
+                    by: None,
+                    dormant: Some(why),
+                })
+            });
+            if let Some(pause) = &pause {
+                self.note(
+                    now,
+                    Some((&job.name, job.source.owner)),
+                    Refusal::Paused(Pause::clone(pause)).to_string(),
+                    None,
+                );
+            }
+            self.update(&job.name, |state| {
+                (state.gone, state.pause) = (true, state.pause.take().or(pause))
+            });
+        }
+    }
+
+    /// Call this before loading a crontab line that replaces another: it is paused if that one was.
+    pub fn hand_on(&mut self, old: &JobName, new: &JobName) {
+        let mut pause = None;
+        self.update(old, |state| pause = state.pause.clone());
+        self.update(new, |state| state.pause = pause);
+    }
+
     /// Drops the state of a job that is gone, once its history is too.
     pub fn forget(&mut self, name: &JobName) {
         if self.job(name).is_none()
@@ -121,6 +156,7 @@ impl Engine {
             }
             (state.timetable, state.placement) = (timetable, placement);
             follow_paused_key(state, job.settings.paused, now);
+            follow_dormancy(state, &job);
             state.gone = false;
         });
 
@@ -171,8 +207,28 @@ fn follow_paused_key(state: &mut JobState, paused: bool, now: Now) {
         (false, true) => drop(state.pause.get_or_insert(Box::new(Pause {
             since: now.wall,
             by: None,
+            dormant: None,
         }))),
-        (true, false) => drop(state.pause.take_if(|pause| pause.by.is_none())),
+        (true, false) => drop(
+            state
+                .pause
+                .take_if(|pause| pause.by.is_none() && pause.dormant.is_none()),
+        ),
         _ => {}
+    }
+}
+
+/// Mending what kept cron from running a job lifts the pause that the takeover put on it.
+fn follow_dormancy(state: &mut JobState, job: &Job) {
+    let why = job.settings.cron().and_then(|line| line.dormant.clone());
+    if let Some(pause) = state
+        .pause
+        .take_if(|pause| pause.dormant.is_some())
+        .filter(|_| why.is_some())
+    {
+        state.pause = Some(Box::new(Pause {
+            dormant: why,
+            ..*pause
+        }));
     }
 }

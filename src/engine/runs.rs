@@ -97,6 +97,7 @@ impl Engine {
             id: run.id,
             outcome: run.outcome,
             time,
+            exit_code: run.exit_code,
             reason: run.reason.clone(),
         };
         self.actions.push(Action::Record(run));

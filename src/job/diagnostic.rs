@@ -31,6 +31,9 @@ pub struct Diagnostic {
     /// What to do about it.
     pub help: Option<String>,
     pub excerpt: Option<Excerpt>,
+    /// The user whose own table this is about.
+    #[serde(skip)]
+    pub owner: Option<u32>,
 }
 
 /// The line at fault, and the byte range in it to point at.
@@ -43,10 +46,7 @@ pub struct Excerpt {
 
 impl Diagnostic {
     pub fn new(severity: Severity, file: &Path, message: impl Into<String>) -> Self {
-        let mut message: String = message.into();
-        if message.len() > MAX_MESSAGE {
-            message.replace_range(message.floor_char_boundary(MAX_MESSAGE).., "…");
-        }
+        let message = shortened(message.into());
         Self {
             severity,
             file: file.display().to_string(),
@@ -54,6 +54,7 @@ impl Diagnostic {
             message,
             help: None,
             excerpt: None,
+            owner: None,
         }
     }
 
@@ -63,7 +64,7 @@ impl Diagnostic {
 
     pub fn help(self, help: impl Into<String>) -> Self {
         Self {
-            help: Some(help.into()),
+            help: Some(shortened(help.into())),
             ..self
         }
     }
@@ -94,6 +95,13 @@ impl Diagnostic {
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }
+}
+
+fn shortened(mut text: String) -> String {
+    if text.len() > MAX_MESSAGE {
+        text.replace_range(text.floor_char_boundary(MAX_MESSAGE).., "…");
+    }
+    text
 }
 
 impl fmt::Display for Diagnostic {

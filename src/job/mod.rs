@@ -1,5 +1,6 @@
 //! The one `Job` type that every source becomes, and what is recorded about jobs.
 
+mod cron;
 mod diagnostic;
 mod resources;
 mod run;
@@ -10,12 +11,13 @@ mod values;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use cron::{CronLine, Dialect};
 pub use diagnostic::{Diagnostic, Excerpt, Severity};
 pub use resources::{IoClass, LIMIT_NAMES, Size};
 pub use run::{Cause, Change, Outcome, Run, RunId};
 pub use settings::{KEYS, Key, Layer, Origin, Setting, Settings};
 pub use state::{JobState, LastRun, Pause};
-pub use values::{Account, Argv, Command, Env, Overlap, Shell};
+pub use values::{Account, Argv, Command, Env, Input, Overlap, Shell};
 
 use crate::schedule::{Schedule, Zone};
 
@@ -35,6 +37,15 @@ pub struct Job {
     pub command: Command,
     /// Shared between jobs that differ only in the fields above.
     pub settings: Arc<Settings>,
+}
+
+impl Job {
+    /// Whether such an end of a run needs attention. Many packaged crontab lines exit with 1 by design.
+    pub fn is_trouble(&self, outcome: Outcome, exit_code: Option<i32>) -> bool {
+        let is_cron_exit =
+            outcome == Outcome::Failure && exit_code.is_some() && self.settings.cron().is_some();
+        outcome.is_trouble() && !is_cron_exit
+    }
 }
 
 /// The file that defines a job.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
+use super::CronLine;
 use super::resources::{IoClass, Limits, Nice};
 use super::values::*;
 use crate::schedule::Span;
@@ -128,6 +129,8 @@ settings! {
     IoClass, io_class: Option<IoClass> = None, like r#""best-effort:7""#;
     /// Resource limits by their setrlimit(2) names: a number, a size, `unlimited`, or `SOFT:HARD`.
     Limits, limits: Limits = Limits::default(), like r#"{ nofile = 4096, as = "2GiB" }"#;
+    /// `true` has PAM check the account and open a session, with its limits and variables, as for a crontab line.
+    Pam, pam: bool = false, like "true";
     /// A program and arguments to put before the command.
     Wrapper, wrapper: Option<Argv> = None, like r#"["flock", "/run/lock/db"]"#;
     /// What the job is for, shown by `cronctl show`.
@@ -137,7 +140,7 @@ settings! {
 }
 
 /// The keys that one table gives.
-#[derive(Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Layer {
     pub origin: Origin,
     /// Kept as text: `H` stands for something else in each job. A job's own is in its definition.
@@ -146,9 +149,11 @@ pub struct Layer {
     pub settings: Vec<Setting>,
     /// Which of `schedule` and `command` a job's own table gives.
     pub in_definition: Vec<&'static str>,
+    /// Set in the layer of a crontab line.
+    pub cron: Option<CronLine>,
 }
 
-#[derive(Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Origin {
     /// The job's own table.
     #[default]
@@ -175,6 +180,15 @@ impl Layer {
 }
 
 impl Settings {
+    pub fn cron(&self) -> Option<&CronLine> {
+        self.layers.iter().find_map(|layer| layer.cron.as_ref())
+    }
+
+    /// Whether the key has more than its built-in default.
+    pub fn is_given(&self, key: &str) -> bool {
+        self.layers.iter().any(|layer| layer.gives(key))
+    }
+
     /// `env` merges; every other value replaces the one before.
     pub fn from_layers(layers: Vec<Arc<Layer>>) -> Self {
         let mut settings = Self::default();

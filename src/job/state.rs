@@ -42,8 +42,10 @@ pub struct JobState {
 #[schemars(rename = "PauseInfo")]
 pub struct Pause {
     pub since: Timestamp,
-    /// Who paused the job; null if its file did.
+    /// Who paused the job; null if its file did, or the takeover from cron.
     pub by: Option<String>,
+    /// Why cron was not running the job, if the takeover paused it.
+    pub dormant: Option<String>,
 }
 
 /// The newest run that ended or was missed.
@@ -52,5 +54,6 @@ pub struct LastRun {
     pub id: RunId,
     pub outcome: Outcome,
     pub time: Timestamp,
+    pub exit_code: Option<i32>,
     pub reason: Option<String>,
 }

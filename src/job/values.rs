@@ -91,6 +91,21 @@ pub enum Command {
 }
 
 impl Command {
+    /// For people to read: the words of an array are only joined.
+    pub fn text(&self) -> Text {
+        match self {
+            Self::Shell(script) => script.clone(),
+            Self::Argv(words) => Text::from(
+                &words
+                    .0
+                    .iter()
+                    .map(Text::as_bytes)
+                    .collect::<Vec<_>>()
+                    .join(&b' '),
+            ),
+        }
+    }
+
     fn read(value: &Value) -> Result<Self, String> {
         match value {
             Value::String(text) if text.trim().is_empty() => Err("the command is empty".into()),
@@ -171,25 +186,42 @@ impl Account {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(transparent)]
 pub struct Env {
-    pub variables: BTreeMap<Text, Option<Text>>,
+    pub variables: Arc<BTreeMap<Text, Option<Text>>>,
     #[serde(skip)]
     replaces: bool,
 }
 
+impl From<Arc<BTreeMap<Text, Option<Text>>>> for Env {
+    fn from(variables: Arc<BTreeMap<Text, Option<Text>>>) -> Self {
+        Self {
+            variables,
+            replaces: false,
+        }
+    }
+}
+
 impl Env {
+    pub fn get(&self, name: &str) -> Option<&Text> {
+        self.variables.get(&Text::from(name))?.as_ref()
+    }
+
     pub(super) fn cleared() -> Self {
         Self {
-            variables: BTreeMap::new(),
+            variables: Arc::default(),
             replaces: true,
         }
     }
 
     pub(super) fn merge(&mut self, stronger: &Self) {
-        if stronger.replaces {
-            self.variables.clear();
+        // The lines of a crontab share one set.
+        if stronger.replaces || self.variables.is_empty() {
+            self.variables = Arc::clone(&stronger.variables);
+        } else {
+            Arc::make_mut(&mut self.variables).extend(BTreeMap::clone(&stronger.variables));
         }
-        self.variables.extend(stronger.variables.clone());
-        self.variables.retain(|_, value| value.is_some());
+        if self.variables.values().any(Option::is_none) {
+            Arc::make_mut(&mut self.variables).retain(|_, value| value.is_some());
+        }
     }
 
     fn read(value: &Value) -> Result<Self, String> {
@@ -208,7 +240,7 @@ impl Env {
         };
         let table = value.as_object().ok_or("expected a table of variables")?;
         Ok(Self {
-            variables: table.iter().map(variable).collect::<Result<_, _>>()?,
+            variables: Arc::new(table.iter().map(variable).collect::<Result<_, _>>()?),
             replaces: false,
         })
     }

@@ -19,6 +19,7 @@ use nix::unistd::{self, AccessFlags, Uid};
 use super::environment::{Environment, Variables};
 use super::{Entry, Failure, Limit, Record, Spec, Start, within_setup_limit};
 use crate::sys::accounts::Identity;
+use crate::sys::pam::Session;
 use crate::sys::process::{self, CStrings};
 use crate::sys::tree::ProcessId;
 use crate::sys::{clock, files};
@@ -30,6 +31,7 @@ pub(super) struct Child<'a> {
     pub link: &'a UnixStream,
     pub identity: &'a Identity,
     pub keeper: ProcessId,
+    pub session: Option<&'a Session>,
 }
 
 struct Ready {
@@ -55,6 +57,11 @@ impl Child<'_> {
             Ok(ready) => match self.wait_for_go() {
                 Ok(true) => {
                     let Err(failure) = self.exec(&ready);
+                    // For a crontab line, the mail is how anyone learns of it.
+                    self.spec
+                        .cron
+                        .iter()
+                        .for_each(|_| eprintln!("{}", failure.reason));
                     failure
                 }
                 Ok(false) => return 0,
@@ -73,8 +80,12 @@ impl Child<'_> {
         self.connect(output)?;
         self.claim_resources()?;
 
-        let environment = Environment::read_privileged(spec, identity)?;
-        identity.assume_irrevocably()?;
+        let environment = Environment::read_privileged(spec, identity, self.session)?;
+        identity.assume_irrevocably(|| {
+            self.session
+                .into_iter()
+                .for_each(Session::renew_credentials)
+        })?;
         // Until exec, this process holds the record and may hold secrets that only root can read.
         // It must also not outlive its keeper while it waits.
         let guarded =
@@ -85,13 +96,8 @@ impl Child<'_> {
         }
 
         let variables = environment.finish()?;
-        umask(Mode::from_bits_truncate(spec.umask));
-        match &spec.directory {
-            Some(path) => unistd::chdir(path.as_os_str())
-                .map_err(Failure::at(format_args!("cannot enter {path}")))?,
-            // The keeper's folder is `/`, which stands in for a missing home.
-            None => drop(unistd::chdir(&identity.home)),
-        }
+        spec.umask.map(Mode::from_bits_truncate).map(umask);
+        self.enter_directory(&variables)?;
 
         let has_nul =
             |_| Failure::from("the command or a variable holds a NUL character".to_string());
@@ -106,6 +112,30 @@ impl Child<'_> {
                 .map_err(has_nul)?,
             variables: CStrings::new(variables).map_err(has_nul)?,
         })
+    }
+
+    fn enter_directory(&self, variables: &Variables) -> Result<(), Failure> {
+        let enter = |path: &Text| {
+            unistd::chdir(path.as_os_str())
+                .map_err(Failure::at(format_args!("cannot enter {path}")))
+        };
+        // The keeper's own folder is `/`, which stands in where nothing else can be entered.
+        match (&self.spec.directory, &self.spec.cron) {
+            (Some(path), _) => enter(path),
+            (None, None) => unistd::chdir(&self.identity.home).or(Ok(())),
+            (None, Some(cron)) => enter(
+                &variables
+                    .get(&Text::from("HOME"))
+                    .cloned()
+                    .unwrap_or_default(),
+            )
+            .or_else(|failure| {
+                cron.homeless_directory
+                    .as_ref()
+                    .map(|folder| unistd::chdir(folder).unwrap_or_default())
+                    .ok_or(failure)
+            }),
+        }
     }
 
     fn connect(&self, output: &PipeWriter) -> Result<(), Failure> {
@@ -180,7 +210,7 @@ impl Child<'_> {
         let error = process::exec(&ready.program, &ready.arguments, &ready.variables);
         let hint = match error {
             Errno::ENOEXEC => "; a script needs a first line such as #!/bin/sh",
-            Errno::ENOENT => {
+            Errno::ENOENT if unistd::access(&*ready.program, AccessFlags::F_OK).is_ok() => {
                 "; check the program on its #! line, and that the line does not end in CRLF"
             }
             _ => "",
@@ -219,10 +249,7 @@ fn find_program(name: &Text, variables: &Variables) -> Result<PathBuf, Failure> 
     };
     let program = Path::new(name.as_os_str());
     if name.as_bytes().contains(&b'/') {
-        return match unistd::access(program, AccessFlags::F_OK) {
-            Err(Errno::ENOENT) => Err(not_found(format!("command not found: {name}"))),
-            _ => Ok(program.into()),
-        };
+        return Ok(program.into());
     }
 
     let path = variables

@@ -9,6 +9,7 @@ use nix::unistd::Uid;
 
 use super::{EnvFile, Failure, Spec, env_file};
 use crate::sys::accounts::Identity;
+use crate::sys::pam::Session;
 use crate::sys::{files, trust};
 use crate::text::Text;
 
@@ -21,30 +22,48 @@ pub(super) type Variables = BTreeMap<Text, Text>;
 pub(super) struct Environment<'a> {
     spec: &'a Spec,
     variables: Variables,
+    /// What a crontab cannot change.
+    forced: Vec<(Text, Text)>,
     /// The text of each of the `env_files` that root alone controls.
     read_as_root: Vec<Option<Vec<u8>>>,
 }
 
 impl<'a> Environment<'a> {
-    pub fn read_privileged(spec: &'a Spec, identity: &Identity) -> Result<Self, Failure> {
-        let locale = LOCALE_FILES
-            .into_iter()
-            .find_map(|path| read(Path::new(path)).ok())
-            .unwrap_or_default();
-        let is_locale = |name: &Text| {
-            name.as_bytes().starts_with(b"LANG") || name.as_bytes().starts_with(b"LC_")
-        };
-        let mut variables: Variables = env_file::parse(&locale).variables.into_iter().collect();
-        variables.retain(|name, _| is_locale(name));
+    pub fn read_privileged(
+        spec: &'a Spec,
+        identity: &Identity,
+        session: Option<&Session>,
+    ) -> Result<Self, Failure> {
+        let is_full = spec
+            .cron
+            .as_ref()
+            .is_none_or(|cron| cron.sets_user_and_locale);
+        let mut variables = if is_full { locale() } else { Variables::new() };
+        for entry in session.map(Session::variables).unwrap_or_default() {
+            let equals = entry.iter().position(|byte| *byte == b'=');
+            variables
+                .extend(equals.map(|at| (Text::from(&entry[..at]), Text::from(&entry[at + 1..]))));
+        }
 
+        let names = ["LOGNAME", "USER"]
+            .into_iter()
+            .take(if is_full { 2 } else { 1 });
+        let names: Vec<_> = names
+            .map(|name| (Text::from(name), Text::from(&identity.name)))
+            .collect();
         variables.insert("HOME".into(), identity.home.as_os_str().as_bytes().into());
-        variables.extend(["USER", "LOGNAME"].map(|name| (name.into(), Text::from(&identity.name))));
+        variables.extend(names.clone());
         variables.extend(spec.base_env.iter().cloned());
 
         let read = |file: &EnvFile| read_if_trusted(file, &spec.root).map_err(file.failure());
         Ok(Self {
             spec,
             variables,
+            forced: if spec.cron.is_some() {
+                names
+            } else {
+                Vec::new()
+            },
             read_as_root: spec.env_files.iter().map(read).collect::<Result<_, _>>()?,
         })
     }
@@ -70,7 +89,8 @@ impl<'a> Environment<'a> {
             }
             self.variables.extend(parsed.variables);
         }
-        self.variables.extend(self.spec.env.iter().cloned());
+        self.variables
+            .extend(self.spec.env.iter().cloned().chain(self.forced));
         Ok(self.variables)
     }
 }
@@ -79,6 +99,20 @@ impl EnvFile {
     fn failure(&self) -> impl FnOnce(io::Error) -> Failure {
         Failure::at(format!("cannot read the env file {}", self.path))
     }
+}
+
+fn locale() -> Variables {
+    let text = LOCALE_FILES
+        .into_iter()
+        .find_map(|path| read(Path::new(path)).ok())
+        .unwrap_or_default();
+    let is_locale =
+        |name: &Text| name.as_bytes().starts_with(b"LANG") || name.as_bytes().starts_with(b"LC_");
+    env_file::parse(&text)
+        .variables
+        .into_iter()
+        .filter(|(name, _)| is_locale(name))
+        .collect()
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {

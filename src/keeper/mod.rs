@@ -6,11 +6,14 @@
 //! Everything else is said through the record. The keeper closes the link once the result is there.
 
 mod child;
+mod cron_log;
 mod env_file;
 mod environment;
+mod mail;
 pub mod output;
 mod record;
 mod relay;
+mod session;
 mod spec;
 mod watch;
 
@@ -23,11 +26,14 @@ use std::process::ExitCode;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
+use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, alarm};
 
 pub use record::{Ending, Entry, Failure, Record, Start, Status, Stop};
-pub use spec::{EnvFile, Limit, Spec};
+pub use spec::{Cron, EnvFile, Limit, Mail, Spec};
 
+use self::cron_log::CronLog;
+use self::session::Pam;
 use crate::sys::accounts::Identity;
 use crate::sys::tree::ProcessId;
 use crate::sys::{self, process, socket};
@@ -61,6 +67,7 @@ fn serve(open_files: u64) -> io::Result<()> {
     )?;
     process::close_others_on_exec()?;
     unistd::setsid()?;
+    umask(Mode::from_bits_truncate(0o022));
     // When the host shuts down, keepers stay to record how their jobs ended.
     SigSet::all().thread_set_mask()?;
     process::ignore_signal(Signal::SIGCHLD);
@@ -99,6 +106,7 @@ fn keep(record: &Record, link: &UnixStream) -> Result<(), Failure> {
 
     let identity =
         &within_setup_limit(|| Identity::look_up(spec.user.as_deref(), spec.group.as_deref()))?;
+    let pam = Pam::open(spec, &identity.name)?;
     let (output, job_output) = child::pipe_for(identity)?;
     let (exec_notice, exec_pending) = io::pipe().map_err(Failure::at("cannot make a pipe"))?;
 
@@ -110,13 +118,29 @@ fn keep(record: &Record, link: &UnixStream) -> Result<(), Failure> {
             link,
             identity,
             keeper,
+            session: pam.as_ref().map(|pam| &pam.session),
         }
         .run(&job_output)
     });
     let job = job.map_err(Failure::at("cannot make a process"))?;
     drop((job_output, exec_pending));
+    pam.iter().for_each(Pam::restore_limits);
 
     let mut watch = watch::Watch::new(spec, record, job, output, exec_notice)?;
+    watch.until_exec();
+    let cron = spec
+        .cron
+        .as_ref()
+        .filter(|_| record.status().started.is_some());
+    let mut cron_log = cron.map(|cron| CronLog {
+        cron,
+        target: spec.log,
+        user: &identity.name,
+        job,
+        waiting: Vec::new(),
+    });
+    cron_log.iter_mut().for_each(CronLog::started);
+
     let ending = watch.until_the_end();
     let is_listed = ending.lingering && fs::hard_link(&spec.record, &spec.lingering_link).is_ok();
     // If the job never started, the record and its lock may pass to another keeper.
@@ -125,6 +149,13 @@ fn keep(record: &Record, link: &UnixStream) -> Result<(), Failure> {
         record.release();
     }
     let _ = link.shutdown(std::net::Shutdown::Both);
+
+    if let Some(cron_log) = &mut cron_log {
+        cron_log.ended(watch.exit);
+        mail::deliver(spec, identity, &mut watch, cron_log);
+        cron_log.flush();
+    }
+    pam.into_iter().for_each(Pam::close);
 
     watch.outlast_background_children();
     if is_listed {

@@ -1,8 +1,9 @@
-//! Takes a job's output to its file and, line by line, to the log. Neither can hold the job up.
+//! Takes a job's output to its file, and to the log or a mail. None of them can hold the job up.
 
 use std::time::Duration;
 
 use super::Spec;
+use super::mail::Body;
 use super::output::Writer;
 use crate::log::{self, Entry, Level};
 use crate::sys;
@@ -20,6 +21,7 @@ pub(super) struct Relay<'a> {
     /// The last write failed.
     has_gap: bool,
     unfinished_line: Vec<u8>,
+    pub mail: Option<Body>,
     pub total: u64,
     pub error: Option<String>,
 }
@@ -31,6 +33,7 @@ impl<'a> Relay<'a> {
             writer: None,
             has_gap: false,
             unfinished_line: Vec::new(),
+            mail: None,
             total: 0,
             error: None,
         }
@@ -43,7 +46,14 @@ impl<'a> Relay<'a> {
             (self.has_gap, self.error) = (true, Some(sys::describe(&error)));
         }
 
-        let was_logging = self.total < MAX_LOGGED;
+        let cron = self.spec.cron.as_ref();
+        if self.total == 0 && cron.is_some_and(|cron| cron.mail.is_some()) {
+            self.mail = Body::new().ok();
+        }
+        self.mail.iter_mut().for_each(|mail| mail.add(bytes));
+
+        // Nobody expects the output of a crontab line in the log, where others can read it.
+        let was_logging = self.total < MAX_LOGGED && cron.is_none();
         self.total += bytes.len() as u64;
         if was_logging {
             self.log(bytes);
@@ -103,7 +113,7 @@ impl<'a> Relay<'a> {
     pub fn finish(mut self) {
         self.end_line();
         log::flush();
-        if self.total > 0 && self.spec.log == log::Target::Journal {
+        if (self.total > 0 || self.spec.cron.is_some()) && self.spec.log == log::Target::Journal {
             std::thread::sleep(JOURNAL_LOOKUP);
         }
     }

@@ -25,13 +25,17 @@ pub struct Spec {
     pub group: Option<String>,
     /// `None` is the user's home.
     pub directory: Option<Text>,
-    pub umask: u32,
+    /// `None` is 022, or what PAM sets.
+    pub umask: Option<u32>,
+    pub pam: bool,
+    /// Set for a crontab line.
+    pub cron: Option<Cron>,
     pub nice: Option<i32>,
     /// Class and level, as ioprio_set(2) numbers them.
     pub io_priority: Option<(u8, u8)>,
     pub limits: Vec<Limit>,
 
-    /// Over the user's `HOME`, `USER` and `LOGNAME` and the host's locale; under `env_files`.
+    /// Over PAM's, the user's `HOME`, `USER` and `LOGNAME`, and the host's locale; under `env_files`.
     pub base_env: Vec<(Text, Text)>,
     pub env_files: Vec<EnvFile>,
     pub env: Vec<(Text, Text)>,
@@ -64,4 +68,31 @@ pub struct Limit {
     pub name: String,
     pub soft: u64,
     pub hard: u64,
+}
+
+/// How cron runs a job, where that differs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cron {
+    /// As the log shows it.
+    pub command: Text,
+    pub sets_user_and_locale: bool,
+    /// Where the job runs if `HOME` is missing. With none, it does not.
+    pub homeless_directory: Option<PathBuf>,
+    pub log_tag: String,
+    pub end_word: String,
+    /// The bits of Debian's `cron -L`.
+    pub log_level: u8,
+    pub uses_syslog: bool,
+    pub mail: Option<Mail>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Mail {
+    pub arguments: Vec<String>,
+    pub headers: Vec<Text>,
+    pub only_on_failure: bool,
+    /// It is sent once background children have closed the output too.
+    pub waits_for_background: bool,
 }

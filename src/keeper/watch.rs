@@ -14,6 +14,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
 
+use super::mail::Body;
 use super::output::CHUNK;
 use super::relay::Relay;
 use super::{DOORBELL, Ending, Failure, Record, Spec, Stop};
@@ -43,7 +44,9 @@ pub(super) struct Watch<'a> {
     buffer: Vec<u8>,
     relay: Relay<'a>,
     phase: Phase,
-    exit: Option<ExitStatus>,
+    pub exit: Option<ExitStatus>,
+    /// Another child that is waited for, with its status once it has ended.
+    helper: Option<(Pid, Option<ExitStatus>)>,
     has_children: bool,
     /// The doorbell has rung since the record was last read.
     rang: bool,
@@ -67,22 +70,27 @@ impl<'a> Watch<'a> {
             job,
             signals: signals.map_err(Failure::at("cannot watch the job"))?,
             output: Some(output),
-            // With no timeout to start, the keeper sleeps through the moment that has to be fast.
-            exec_notice: spec.timeout.map(|_| exec_notice),
+            // With nothing to do then, the keeper sleeps through the moment that has to be fast.
+            exec_notice: (spec.timeout.is_some() || spec.cron.is_some()).then_some(exec_notice),
             buffer: Vec::new(),
             relay: Relay::new(spec),
             phase: Phase::Running(None),
             exit: None,
+            helper: None,
             has_children: true,
             rang: false,
         })
+    }
+
+    pub fn until_exec(&mut self) {
+        self.watch_until(|watch| watch.exec_notice.is_none());
     }
 
     /// Waits until the main process has exited or, if the run was stopped, until all have.
     pub fn until_the_end(&mut self) -> Ending {
         let stopped_by = self.watch_until(|watch| watch.exit.is_some());
         let time = SystemTime::now();
-        self.exec_notice = None;
+        (self.exec_notice, self.phase) = (None, Phase::Running(None));
         self.read_backlog();
 
         let usage = getrusage(UsageWho::RUSAGE_CHILDREN).ok();
@@ -101,10 +109,42 @@ impl<'a> Watch<'a> {
         }
     }
 
+    pub fn until_output_closes(&mut self) {
+        self.watch_until(|watch| watch.output.is_none());
+        self.read_backlog();
+    }
+
+    /// `None` if the job has printed nothing.
+    pub fn take_mail_body(&mut self) -> Option<Body> {
+        self.relay.mail.take()
+    }
+
+    /// Waits for a child that was started after the run had ended, and kills it if it takes too long.
+    pub fn until_exit_of(&mut self, helper: Pid, patience: Duration) -> ExitStatus {
+        (self.helper, self.has_children) = (Some((helper, None)), true);
+        let deadline = Instant::now() + patience;
+        loop {
+            let is_cancelled = self.is_cancelled();
+            match self.helper {
+                Some((_, Some(status))) => return status,
+                _ if Instant::now() < deadline && !is_cancelled => self.wait(Some(deadline)),
+                _ => {
+                    tree::signal_tree(helper, None, Signal::SIGKILL);
+                    let _ = nix::sys::signal::kill(helper, Signal::SIGKILL);
+                    self.wait(None);
+                }
+            }
+        }
+    }
+
+    fn is_cancelled(&mut self) -> bool {
+        self.rang = self.rang && self.record.status().cancel.is_some();
+        self.rang
+    }
+
     /// Children that the job left behind have no timeout, but can be cancelled. They would die of
     /// SIGPIPE if nobody read their output.
     pub fn outlast_background_children(&mut self) {
-        self.phase = Phase::Running(None);
         self.watch_until(|watch| !watch.has_children);
         self.read_backlog();
     }
@@ -120,14 +160,11 @@ impl<'a> Watch<'a> {
     /// Returns what stopped the tree, if that came first.
     fn watch_until(&mut self, is_done: fn(&Self) -> bool) -> Option<Stop> {
         loop {
+            let is_cancelled = self.is_cancelled();
             match self.phase {
                 Phase::Running(_) if is_done(self) => return None,
                 Phase::Stopping(stop, _) if !self.has_children => return Some(stop),
-                Phase::Running(_)
-                    if std::mem::take(&mut self.rang) && self.record.status().cancel.is_some() =>
-                {
-                    self.stop(Stop::Cancel)
-                }
+                Phase::Running(_) if is_cancelled => self.stop(Stop::Cancel),
                 Phase::Running(Some(timeout)) if timeout <= Instant::now() => {
                     self.stop(Stop::Timeout)
                 }
@@ -183,6 +220,9 @@ impl<'a> Watch<'a> {
                 Reaped::Child(pid, status) if pid == self.job => {
                     self.exit = self.exit.or(Some(status))
                 }
+                Reaped::Child(pid, status) if self.helper == Some((pid, None)) => {
+                    self.helper = Some((pid, Some(status)))
+                }
                 Reaped::Child(..) => {}
                 Reaped::NoneReady => break true,
                 Reaped::NoChildren => break false,
@@ -191,6 +231,7 @@ impl<'a> Watch<'a> {
     }
 
     fn stop(&mut self, stop: Stop) {
+        self.rang = false;
         self.signal_all(Signal::SIGTERM);
         // A stopped process acts on nothing until it is continued.
         self.signal_all(Signal::SIGCONT);

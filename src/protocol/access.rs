@@ -19,6 +19,8 @@ pub enum Role {
 pub enum Access {
     /// Anyone may call it, and it sees only the caller's [`Caller::visible`] jobs.
     VisibleJobs,
+    /// It is about the caller's own table, which `cron.allow` and `cron.deny` have to allow.
+    OwnTable,
     Admin,
 }
 
@@ -36,6 +38,10 @@ impl Caller {
     pub fn check(&self, access: Access) -> Result<(), Error> {
         match (access, self.role) {
             (Access::VisibleJobs, _) | (Access::Admin, Role::Admin) => Ok(()),
+            (Access::OwnTable, _) if self.may_schedule => Ok(()),
+            (Access::OwnTable, _) => Err(Error::PermissionDenied {
+                message: "cron.allow or cron.deny does not let you have jobs".into(),
+            }),
             (Access::Admin, _) => Err(Error::PermissionDenied {
                 message: "only root may do this".into(),
             }),
@@ -56,8 +62,9 @@ impl Caller {
         self.role == Role::Admin || (owner.is_some() && self.visible().owner == owner)
     }
 
-    /// What the caller may learn of a problem with a file of `owner`. Its words can quote a secret.
-    pub fn redact(&self, problem: &Diagnostic, owner: Option<u32>) -> Option<Diagnostic> {
+    /// What the caller may learn of a problem with a file. Its words can quote a secret.
+    pub fn redact(&self, problem: &Diagnostic) -> Option<Diagnostic> {
+        let owner = problem.owner;
         let problem = self.visible().includes(owner).then(|| problem.clone())?;
         if self.may_see_secrets(owner) || problem.line.is_none() {
             return Some(problem);

@@ -11,6 +11,11 @@ use crate::sys::{self, socket};
 
 pub struct Client(BufReader<UnixStream>);
 
+#[derive(serde::Deserialize)]
+struct Verdict {
+    error: Option<String>,
+}
+
 #[derive(Debug)]
 pub enum ClientError {
     /// Nothing listens on the socket.
@@ -84,11 +89,14 @@ impl Client {
             Ok(_) | Err(_) => return Err(ClientError::Disconnected),
         }
 
-        // No reply has the shape of an error, since each has a field that an error lacks.
-        serde_json::from_slice(&message).map_err(|garbled| match serde_json::from_slice(&message) {
-            Ok(error) => ClientError::Daemon(error),
-            Err(_) => ClientError::Garbled(garbled),
-        })
+        // An error can pass for a reply whose fields are all optional, but no reply for an error.
+        match serde_json::from_slice(&message) {
+            Ok(Verdict { error: None }) => {
+                serde_json::from_slice(&message).map_err(ClientError::Garbled)
+            }
+            _ => Err(serde_json::from_slice(&message)
+                .map_or_else(ClientError::Garbled, ClientError::Daemon)),
+        }
     }
 }
 

@@ -129,6 +129,22 @@ methods! {
         follow: Option<bool>,
     } -> LogsReply, VisibleJobs, streams: true;
 
+    /// The caller's own crontab.
+    GetCrontab {
+        /// The table that the last change replaced or removed, instead.
+        previous: Option<bool>,
+    } -> CrontabReply, OwnTable, streams: false;
+
+    /// Checks and installs the caller's own crontab, or removes it.
+    SetCrontab {
+        /// In Base64.
+        text: Option<String>,
+        /// Instead of a text.
+        remove: Option<bool>,
+        /// In Base64: change nothing unless the table is this.
+        expected: Option<String>,
+    } -> ChangedReply, OwnTable, streams: false;
+
     /// Reads all files now. Replies once what they say is in force.
     Reload {} -> ReloadReply, Admin, streams: false;
 }
@@ -146,7 +162,7 @@ pub struct StatusReply {
     pub running: usize,
     /// How many jobs have a last run that failed, timed out, was missed or was lost.
     pub failing: usize,
-    /// The first of those.
+    /// The first of those, and of the jobs that the takeover from cron paused.
     pub attention: Vec<JobSummary>,
     /// The job that runs next.
     pub next: Option<JobSummary>,
@@ -221,4 +237,15 @@ pub struct ReloadReply {
     pub changed: bool,
     pub jobs: usize,
     pub problems: Vec<Diagnostic>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CrontabReply {
+    /// In Base64; null if there is no table.
+    pub text: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ChangedReply {
+    pub changed: bool,
 }

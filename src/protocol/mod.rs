@@ -41,6 +41,8 @@ pub enum Error {
     Refused { message: String },
     #[serde(rename = "io.cronward.PermissionDenied")]
     PermissionDenied { message: String },
+    #[serde(rename = "io.cronward.Conflict")]
+    Conflict { message: String },
     #[serde(rename = "io.cronward.Failed")]
     Failed { message: String },
     #[serde(rename = "org.varlink.service.InterfaceNotFound")]
@@ -54,7 +56,7 @@ pub enum Error {
 }
 
 /// The interface's own errors, with what they mean.
-const ERRORS: [(&str, &str); 4] = [
+const ERRORS: [(&str, &str); 5] = [
     (
         "NotFound",
         "No such job or run, or none that the caller may see.",
@@ -64,6 +66,7 @@ const ERRORS: [(&str, &str); 4] = [
         "The job's rules or the daemon's state do not allow it now.",
     ),
     ("PermissionDenied", "The caller may not do this."),
+    ("Conflict", "It is no longer as the caller expected."),
     ("Failed", "The daemon tried and could not."),
 ];
 
@@ -79,6 +82,7 @@ impl std::fmt::Display for Error {
             Self::NotFound { message }
             | Self::Refused { message }
             | Self::PermissionDenied { message }
+            | Self::Conflict { message }
             | Self::Failed { message } => f.write_str(message),
             Self::InterfaceNotFound { interface: name } | Self::MethodNotFound { method: name } => {
                 write!(

@@ -16,6 +16,10 @@ pub struct JobSummary {
     /// Several expressions are joined with "; ".
     pub schedule: String,
     pub timezone: String,
+    /// Its words joined by spaces, if it has no shell.
+    pub command: String,
+    /// It is a line of a crontab.
+    pub crontab: bool,
     /// Who it runs as.
     pub user: String,
     pub enabled: bool,

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The longest call, in bytes.
-pub const MAX_CALL: usize = 1 << 20;
+/// The longest call, in bytes: room for a user's table and the one that it replaces, in Base64.
+pub const MAX_CALL: usize = 3 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Call<P> {

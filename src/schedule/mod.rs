@@ -32,6 +32,8 @@ pub struct Schedule {
     /// The expressions as written, one to a line.
     text: Box<str>,
     rules: Box<[Rule]>,
+    /// Seconds by which patterns are due after the times that they name.
+    delay: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -132,7 +134,17 @@ impl Schedule {
         Ok(Self {
             text: lines.join("\n").into(),
             rules: rules.into(),
+            delay: 0,
         })
+    }
+
+    /// A schedule that has been read by another grammar.
+    pub fn of(text: &str, form: Form, delay: u32) -> Self {
+        Self {
+            text: text.into(),
+            rules: [Rule { form, zone: None }].into(),
+            delay,
+        }
     }
 
     pub fn expressions(&self) -> impl Iterator<Item = &str> {
@@ -141,20 +153,22 @@ impl Schedule {
 
     /// Changes when the same text names other times, as `H` does on another host.
     pub fn fingerprint(&self, seed: u64) -> u64 {
-        self.rules.iter().fold(seed, |hash, rule| {
-            let Form::Cron(pattern) = &rule.form else {
-                return hash;
-            };
-            let sets = [
-                pattern.seconds,
-                pattern.minutes,
-                pattern.hours.into(),
-                pattern.days.into(),
-                pattern.months.into(),
-                pattern.weekdays.into(),
-            ];
-            xxh3_64_with_seed(sets.map(u64::to_le_bytes).as_flattened(), hash)
-        })
+        self.rules
+            .iter()
+            .fold(seed ^ u64::from(self.delay), |hash, rule| {
+                let Form::Cron(pattern) = &rule.form else {
+                    return hash;
+                };
+                let sets = [
+                    pattern.seconds,
+                    pattern.minutes,
+                    pattern.hours.into(),
+                    pattern.days.into(),
+                    pattern.months.into(),
+                    pattern.weekdays.into(),
+                ];
+                xxh3_64_with_seed(sets.map(u64::to_le_bytes).as_flattened(), hash)
+            })
     }
 
     pub fn runs_at_boot(&self) -> bool {
@@ -206,11 +220,17 @@ impl Schedule {
                 None => words,
             }
         };
-        self.rules
+        let words = self
+            .rules
             .iter()
             .map(describe)
             .collect::<Vec<_>>()
-            .join("; ")
+            .join("; ");
+        if self.delay == 0 {
+            words
+        } else {
+            format!("{} after the time: {words}", Span::secs(self.delay.into()))
+        }
     }
 }
 

@@ -65,8 +65,10 @@ impl<'a> Timeline<'a> {
                     },
                 ] => {
                     let zone = zone.as_ref().unwrap_or(self.zone);
-                    let (reached, more) = pattern.rest_of_day(due.secs(), until.secs(), zone);
-                    (Timestamp::from_secs(reached), more)
+                    let delay = i64::from(self.schedule.delay);
+                    let (reached, more) =
+                        pattern.rest_of_day(due.secs() - delay, until.secs() - delay, zone);
+                    (Timestamp::from_secs(reached + delay), more)
                 }
                 [
                     Rule {
@@ -117,7 +119,10 @@ impl<'a> Timeline<'a> {
             .filter(|_| rule.is_fixed())
             .map_or(after, |passed| passed.max(after));
         let due = match &rule.form {
-            Form::Cron(pattern) => Timestamp::from_secs(pattern.next(after.secs(), zone)?),
+            Form::Cron(pattern) => {
+                let delay = i64::from(self.schedule.delay);
+                Timestamp::from_secs(pattern.next(after.secs() - delay, zone)? + delay)
+            }
             Form::Every(period) => {
                 let into_period = after.since(self.anchor).as_micros() % period.as_micros();
                 after.max(self.anchor) + *period

@@ -192,11 +192,21 @@ impl Zones {
             return Ok(zone.unwrap_or_else(Zone::utc));
         }
 
-        self.get(name)
-            .or_else(|error| match tz::TimeZone::from_posix_tz(name) {
-                Ok(rules) => Ok(Zone::new(name, Rules::System(rules))),
-                Err(_) => Err(format!("the TZ variable names an {error}")),
-            })
+        self.as_variable(name)
+            .map_err(|error| format!("the TZ variable names an {error}"))
+    }
+
+    /// A zone as a `TZ` variable gives it: by name, or as rules such as `JST-9`.
+    pub fn as_variable(&mut self, value: &str) -> Result<Zone, String> {
+        let name = value.trim_start_matches(':');
+        self.get(name).or_else(|error| {
+            // With no folder to look in, the value is never taken for a path.
+            let rules =
+                tz::TimeZoneSettings::new(&[], |_| Err("not a file".into())).parse_posix_tz(name);
+            rules
+                .map(|rules| Zone::new(name, Rules::System(rules)))
+                .map_err(|_| error)
+        })
     }
 
     /// The files whose change would change a zone that was read.

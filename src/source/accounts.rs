@@ -1,61 +1,79 @@
-//! Asks whether accounts exist, without letting a hung name service hold up a load.
+//! Looks up accounts, without letting a hung name service hold up a load.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use nix::unistd::{Group, User};
+
 use crate::config::AccountKind;
-use crate::sys::accounts;
 
 const PATIENCE: Duration = Duration::from_secs(1);
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Lookup {
+    Found(u32),
+    Missing,
+    /// The name service failed, or did not answer.
+    Unknown,
+}
+
 #[derive(Default)]
 pub(super) struct Accounts {
-    known: HashMap<(AccountKind, String), bool>,
+    known: HashMap<(AccountKind, String), Lookup>,
     /// A lookup has not come back; no other is started behind it.
     hung: Arc<AtomicBool>,
 }
 
 impl Accounts {
     pub fn forget(&mut self) {
-        self.known.clear();
+        self.known = HashMap::new();
     }
 
     pub fn any_missing(&self) -> bool {
-        self.known.values().any(|exists| !exists)
+        self.known.values().any(|lookup| *lookup == Lookup::Missing)
     }
 
     /// Without a clear no, the answer is yes: each run looks its user up again.
     pub fn exists(&mut self, kind: AccountKind, name: &str) -> bool {
-        if name == "root" || name.parse::<u32>().is_ok() {
-            return true;
+        name.parse::<u32>().is_ok() || self.look_up(kind, name) != Lookup::Missing
+    }
+
+    pub fn look_up(&mut self, kind: AccountKind, name: &str) -> Lookup {
+        if name == "root" {
+            return Lookup::Found(0);
         }
-        let hung = &self.hung;
         *self
             .known
             .entry((kind, name.into()))
-            .or_insert_with(|| look_up(kind, name.into(), hung).unwrap_or(true))
+            .or_insert_with(|| ask(kind, name.into(), &self.hung))
     }
 }
 
-fn look_up(kind: AccountKind, name: String, hung: &Arc<AtomicBool>) -> Option<bool> {
+fn ask(kind: AccountKind, name: String, hung: &Arc<AtomicBool>) -> Lookup {
     if hung.swap(true, SeqCst) {
-        return None;
+        return Lookup::Unknown;
     }
 
     let (answer, answered) = mpsc::channel();
     let pending = Arc::clone(hung);
     let asked = std::thread::Builder::new().spawn(move || {
-        let exists = match kind {
-            AccountKind::User => accounts::user(&name).map(|user| user.is_some()),
-            AccountKind::Group => accounts::group(&name).map(|group| group.is_some()),
+        let id = match kind {
+            AccountKind::User => {
+                User::from_name(&name).map(|user| user.map(|user| user.uid.as_raw()))
+            }
+            AccountKind::Group => {
+                Group::from_name(&name).map(|group| group.map(|group| group.gid.as_raw()))
+            }
         };
         pending.store(false, SeqCst);
-        let _ = answer.send(exists.ok());
+        let _ = answer.send(id.map_or(Lookup::Unknown, |id| {
+            id.map_or(Lookup::Missing, Lookup::Found)
+        }));
     });
     if asked.is_err() {
         hung.store(false, SeqCst);
     }
-    answered.recv_timeout(PATIENCE).ok()?
+    answered.recv_timeout(PATIENCE).unwrap_or(Lookup::Unknown)
 }

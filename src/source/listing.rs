@@ -1,4 +1,4 @@
-//! Which files of the job folders count, and why the others do not.
+//! Which files count, and why the others do not.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -6,9 +6,16 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use super::Interest;
-use crate::job::{Diagnostic, Severity};
+use super::spool::Spool;
+use crate::job::{Diagnostic, Dialect, Severity};
 use crate::layout::Layout;
 use crate::sys::{self, trust};
+
+/// What the places of each kind of file start with. A crontab's place also starts its jobs' names.
+pub(super) const JOB_FILES: &str = "jobs.d/";
+pub(super) const CRON_D: &str = "cron.d/";
+pub(super) const USER_TABLES: &str = "crontab/";
+pub(super) const ETC_CRONTAB: &str = "etc/crontab";
 
 const LEFTOVERS: [&str; 10] = [
     ".dpkg-",
@@ -23,39 +30,106 @@ const LEFTOVERS: [&str; 10] = [
     ".off",
 ];
 
-/// The job files by the place that each fills; `None` if a folder could not be read.
-pub(super) fn job_files(
-    layout: &Layout,
-    interest: &mut Interest,
-    diagnostics: &mut Vec<Diagnostic>,
-) -> Option<BTreeMap<String, PathBuf>> {
-    let mut files = BTreeMap::new();
-    for folder in [layout.package_jobs(), layout.admin_jobs()] {
-        let paths = list(&folder, layout.root(), interest).map_err(|error| {
-            let message = format!("cannot list this folder: {}", sys::describe(&error));
-            diagnostics
-                .push(Diagnostic::error(&folder, message).help("the jobs stay as they were"));
+pub(super) struct Listing<'a> {
+    layout: &'a Layout,
+    interest: &'a mut Interest,
+    diagnostics: &'a mut Vec<Diagnostic>,
+    /// By the place that each fills.
+    pub files: BTreeMap<String, PathBuf>,
+    /// The kinds of file whose folder could not be read.
+    pub unknown: Vec<&'static str>,
+}
+
+impl<'a> Listing<'a> {
+    pub fn of_job_files(
+        layout: &'a Layout,
+        interest: &'a mut Interest,
+        diagnostics: &'a mut Vec<Diagnostic>,
+    ) -> Self {
+        let mut listing = Self {
+            layout,
+            interest,
+            diagnostics,
+            files: BTreeMap::new(),
+            unknown: Vec::new(),
+        };
+        for folder in [layout.package_jobs(), layout.admin_jobs()] {
+            listing.add(JOB_FILES, &folder, |name| {
+                (name.starts_with(['.', '#']) || !name.ends_with(".toml"))
+                    .then_some("its name does not end in .toml")
+            });
+        }
+        listing
+    }
+
+    /// `lsb_names` is Debian's `cron -l`.
+    pub fn add_crontabs(&mut self, spool: &Spool, lsb_names: bool) {
+        self.files
+            .insert(ETC_CRONTAB.into(), self.layout.etc_crontab());
+        self.add(CRON_D, &self.layout.cron_d(), |name| match spool.dialect {
+            Dialect::Debian if lsb_names => (!is_lsb_name(name))
+                .then_some("its name breaks the LSB's rules, which `cron -l` asks for"),
+            Dialect::Debian => {
+                let is_plain = name
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+                (!is_plain).then_some("cron takes only names of letters, digits, `_` and `-`")
+            }
+            Dialect::Cronie => cronie_ignores(name).then_some("cronie passes over such names"),
+        });
+        // Debian's crontab stages a table as tmp.XXXXXX.
+        self.add(USER_TABLES, &spool.folder, |name| {
+            (cronie_ignores(name) || name.starts_with("tmp.")).then_some("its name is no user's")
+        });
+    }
+
+    /// `objection` says why a name does not count.
+    fn add(
+        &mut self,
+        kind: &'static str,
+        folder: &Path,
+        objection: impl Fn(&str) -> Option<&'static str>,
+    ) {
+        let paths = list(folder, self.layout.root(), self.interest).unwrap_or_else(|error| {
+            // Only root may list the spool, and anyone may run `cronctl check`.
+            let is_private = kind == USER_TABLES && error.kind() == ErrorKind::PermissionDenied;
+            let severity = if is_private {
+                Severity::Note
+            } else {
+                Severity::Error
+            };
+            self.diagnostics.push(Diagnostic::new(
+                severity,
+                folder,
+                format!("cannot list this folder: {}", sys::describe(&error)),
+            ));
+            self.interest.retry = true;
+            self.unknown.push(kind);
+            Vec::new()
         });
 
-        for path in paths.ok()? {
+        for path in paths {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            if let Some((severity, why)) = ignored(&name) {
-                diagnostics.push(Diagnostic::new(severity, &path, format!("ignored: {why}")));
-            } else if let Some(replaced) = files.insert(format!("jobs.d/{name}"), path.clone()) {
-                let message = format!("ignored: replaced by {}", path.display());
-                diagnostics.push(Diagnostic::new(Severity::Note, &replaced, message));
-            }
+            let (severity, path, why) = match (objection(&name), leftover(&name)) {
+                (Some(_), Some(why)) => (Severity::Note, path.clone(), why.into()),
+                (Some(why), None) => (Severity::Warning, path.clone(), why.into()),
+                (None, _) => match self.files.insert(format!("{kind}{name}"), path.clone()) {
+                    Some(replaced) => (
+                        Severity::Note,
+                        replaced,
+                        format!("replaced by {}", path.display()),
+                    ),
+                    None => continue,
+                },
+            };
+            self.diagnostics
+                .push(Diagnostic::new(severity, &path, format!("ignored: {why}")));
         }
     }
-    Some(files)
 }
 
 /// The entries of a folder, in order; none if it is missing.
-pub(super) fn list(
-    folder: &Path,
-    root: &Path,
-    interest: &mut Interest,
-) -> io::Result<Vec<PathBuf>> {
+fn list(folder: &Path, root: &Path, interest: &mut Interest) -> io::Result<Vec<PathBuf>> {
     let route = trust::follow(folder, root);
     interest.add(route.entries);
     let entries = route.end.and_then(|end| {
@@ -75,21 +149,40 @@ pub(super) fn list(
     }
 }
 
-fn ignored(name: &str) -> Option<(Severity, &'static str)> {
+/// Why nobody will miss a file of this name.
+fn leftover(name: &str) -> Option<&'static str> {
     let extension = name.rfind('.').map_or("", |dot| &name[dot..]);
-    if name.starts_with('.') {
-        Some((Severity::Note, "its name starts with a dot"))
-    } else if name.starts_with('#')
+    let is_leftover = name.starts_with('#')
         || name.ends_with('~')
-        || LEFTOVERS.iter().any(|end| extension.starts_with(end))
-    {
-        Some((
-            Severity::Note,
-            "by its name, it is a leftover of an editor or a package",
-        ))
-    } else if extension != ".toml" {
-        Some((Severity::Warning, "its name does not end in .toml"))
-    } else {
-        None
+        || LEFTOVERS.iter().any(|end| extension.starts_with(end));
+    match name.starts_with('.') {
+        true => Some("its name starts with a dot"),
+        false => is_leftover.then_some("by its name, it is a leftover of an editor or a package"),
+    }
+}
+
+fn cronie_ignores(name: &str) -> bool {
+    name.starts_with(['.', '#'])
+        || ["~", ".rpmnew", ".rpmsave", ".rpmorig"]
+            .iter()
+            .any(|end| name.ends_with(end))
+}
+
+/// A plain lower-case name, or one under a domain, such as `example.com-backup`.
+fn is_lsb_name(name: &str) -> bool {
+    let is_made_of = |part: &str, extra: &str| {
+        part.chars()
+            .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || extra.contains(c))
+    };
+    let is_under_domain = name.rsplit_once('-').is_some_and(|(domain, last)| {
+        !last.is_empty()
+            && is_made_of(last, "")
+            && domain
+                .split('-')
+                .all(|part| !part.is_empty() && is_made_of(part, "_."))
+    });
+    match is_under_domain {
+        true => !name.ends_with("dpkg-old") && !name.ends_with("dpkg-dist"),
+        false => !name.starts_with('-') && is_made_of(name, "-"),
     }
 }

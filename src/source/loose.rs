@@ -2,20 +2,67 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 
-use super::accounts::Accounts;
+use nix::unistd::Uid;
+
 use super::catalog::HOST_KEY;
 use super::disk::MAX_FILE;
-use super::{host_id, names};
+use super::listing::{CRON_D, ETC_CRONTAB, JOB_FILES, USER_TABLES};
+use super::reader::Reader;
+use super::{GoodCopy, dialect, host_id, names};
 use crate::config::{self, Context, HostSettings};
-use crate::job::{Diagnostic, JobName};
+use crate::job::{Diagnostic, Dialect, JobName};
 use crate::layout::Layout;
 use crate::schedule::Zones;
-use crate::sys::{self, files};
+use crate::sys::{self, accounts, files};
 
-fn read(path: &Path) -> std::io::Result<Vec<u8>> {
-    files::read_at_most(File::open(path)?, MAX_FILE)
+#[derive(Clone, Copy, PartialEq)]
+pub enum FileKind {
+    Jobs,
+    UserTable,
+    SystemTable,
+}
+
+impl FileKind {
+    /// What a file is, as far as its path tells.
+    pub fn of(path: &Path) -> Option<Self> {
+        let path = std::path::absolute(path).ok()?;
+        let folder = path.parent()?;
+        if path.extension() == Some("toml".as_ref()) {
+            Some(Self::Jobs)
+        } else if path.ends_with(ETC_CRONTAB) || folder.ends_with("cron.d") {
+            Some(Self::SystemTable)
+        } else {
+            (folder.ends_with("spool/cron") || folder.ends_with("spool/cron/crontabs"))
+                .then_some(Self::UserTable)
+        }
+    }
+
+    /// The place that a file of this kind would fill. A table outside the spool is the caller's.
+    pub fn place(self, path: &Path) -> String {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        match self {
+            Self::Jobs => format!("{JOB_FILES}{name}"),
+            Self::SystemTable if path.ends_with(ETC_CRONTAB) => ETC_CRONTAB.into(),
+            Self::SystemTable => format!("{CRON_D}{name}"),
+            Self::UserTable if Self::of(path) == Some(self) => format!("{USER_TABLES}{name}"),
+            Self::UserTable => format!(
+                "{USER_TABLES}{}",
+                accounts::user_name(Uid::current().as_raw())
+            ),
+        }
+    }
+}
+
+/// `-` is standard input.
+pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    if path == "-" {
+        files::read_at_most(io::stdin(), MAX_FILE)
+    } else {
+        files::read_at_most(File::open(path)?, MAX_FILE)
+    }
 }
 
 /// Whether a settings file that cannot be loaded might keep jobs from running as root.
@@ -38,52 +85,67 @@ pub fn host_settings(layout: &Layout) -> HostSettings {
         account_exists: &mut |_, _| true,
     };
     let path = layout.host_settings();
-    config::read_host_settings(&path, &read(&path).unwrap_or_default(), context)
+    config::read_host_settings(&path, &read_file(&path).unwrap_or_default(), context)
         .content
         .unwrap_or_default()
 }
 
-/// Judges job files together, and counts their jobs. One named `cronward.toml` is read as host
-/// settings, and its `[defaults]` stand in for the installed ones.
-pub fn check_files(layout: &Layout, paths: &[PathBuf]) -> (usize, Vec<Diagnostic>) {
-    let mut accounts = Accounts::default();
-    let account_exists = &mut |kind, name: &str| accounts.exists(kind, name);
-    let context = &mut Context {
-        zones: &mut Zones::default(),
-        host: host_id(),
-        account_exists,
-    };
-
-    let (settings, job_files): (Vec<_>, Vec<_>) =
+/// Judges files together, and counts their jobs. One named `cronward.toml` is read as host
+/// settings, which stand in for the installed ones. Without `kind`, each file's path decides.
+pub fn check_files(
+    layout: &Layout,
+    paths: &[PathBuf],
+    kind: Option<FileKind>,
+    chosen: Option<Dialect>,
+) -> (usize, Vec<Diagnostic>) {
+    let (settings, others): (Vec<_>, Vec<_>) =
         paths.iter().partition(|path| path.ends_with(HOST_KEY));
-    let (mut host, mut diagnostics) = (host_settings(layout), Vec::new());
-    let mut defined = HashMap::<JobName, (&Path, u32)>::new();
-    for path in settings.into_iter().chain(job_files) {
+    let (mut reader, mut host, mut diagnostics) = (
+        Reader::new(layout.clone()),
+        host_settings(layout),
+        Vec::new(),
+    );
+    let (mut defined, mut count) = (HashMap::<JobName, (&Path, u32)>::new(), 0);
+    for path in settings.into_iter().chain(others) {
         let unreadable = |error| {
             Diagnostic::error(
                 path,
                 format!("cannot read this file: {}", sys::describe(&error)),
             )
         };
-        let Ok(text) = read(path).map_err(|error| diagnostics.push(unreadable(error))) else {
+        let Ok(text) = read_file(path).map_err(|error| diagnostics.push(unreadable(error))) else {
             continue;
         };
         if path.ends_with(HOST_KEY) {
-            let reading = config::read_host_settings(path, &text, context);
+            let reading = reader.host_settings(path, &text);
             diagnostics.extend(reading.diagnostics);
             host = reading.content.unwrap_or(host);
             continue;
         }
 
-        let reading = config::read_job_file(path, &text, &host.defaults, context);
+        let kind = kind.or(FileKind::of(path)).unwrap_or(FileKind::Jobs);
+        let copy = GoodCopy {
+            path: path.clone(),
+            text,
+            owner: None,
+            has_other_names: false,
+        };
+        let reading = reader.jobs(
+            &kind.place(path),
+            &copy,
+            &host.defaults,
+            chosen.unwrap_or_else(|| dialect(layout, &host)),
+        );
         diagnostics.extend(reading.diagnostics);
-        for job in reading.content.unwrap_or_default().jobs {
+        let jobs = reading.content.unwrap_or_default().jobs;
+        count += jobs.len();
+        for job in jobs.iter().filter(|_| kind == FileKind::Jobs) {
             let (first_path, first_line) =
                 *defined.entry(job.name.clone()).or_insert((path, job.line));
             diagnostics.extend(
-                (first_path != path).then(|| names::clash(&job, path, first_path, first_line)),
+                (first_path != path).then(|| names::clash(job, path, first_path, first_line)),
             );
         }
     }
-    (defined.len(), diagnostics)
+    (count, diagnostics)
 }

@@ -4,10 +4,14 @@
 mod accounts;
 mod catalog;
 mod compose;
+mod crontabs;
 mod disk;
 mod listing;
 mod loose;
 mod names;
+mod reader;
+mod rival;
+pub mod spool;
 #[cfg(test)]
 mod tests;
 mod tracked;
@@ -17,10 +21,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use catalog::Catalog;
-pub use loose::{check_files, host_settings};
+pub use loose::{FileKind, check_files, host_settings, read_file};
 
 use crate::config::{HostId, HostSettings};
-use crate::job::{Diagnostic, Job, JobName};
+use crate::job::{Diagnostic, Dialect, Job, JobName};
 use crate::layout::Layout;
 use crate::schedule::Zone;
 
@@ -29,6 +33,10 @@ use crate::schedule::Zone;
 pub struct GoodCopy {
     pub path: PathBuf,
     pub text: Vec<u8>,
+    /// The user whose own table it is.
+    pub owner: Option<u32>,
+    /// It has a second hard link. This is not stored.
+    pub has_other_names: bool,
 }
 
 /// By the place that a file fills, such as `jobs.d/backup.toml`, whichever folder it is in.
@@ -41,6 +49,13 @@ pub struct Scan {
     /// The host settings are not in force, though they were or there is a file of them.
     pub host_is_unknown: bool,
     pub zone: Zone,
+    pub dialect: Dialect,
+    /// The crontabs have just passed from another cron to cronward, and all their jobs are in `jobs`.
+    pub takeover: bool,
+    /// Why the crontabs are another daemon's to run.
+    pub rival: Option<String>,
+    /// For each crontab line that was edited, its old name and its new one.
+    pub successors: Vec<(JobName, JobName)>,
     /// Jobs that are new or may have changed.
     pub jobs: Vec<Arc<Job>>,
     pub removed: Vec<JobName>,
@@ -72,8 +87,20 @@ pub fn host_id() -> HostId {
     )
 }
 
+/// The one that the settings choose, else the package's, else Debian's.
+pub fn dialect(layout: &Layout, host: &HostSettings) -> Dialect {
+    let packaged = || {
+        std::fs::read_to_string(layout.default_dialect())
+            .ok()?
+            .parse()
+            .ok()
+    };
+    host.crontabs.dialect.or_else(packaged).unwrap_or_default()
+}
+
 /// Whether a user other than root may have jobs: `cron.allow` decides if it exists, else `cron.deny`.
-pub fn may_schedule(layout: &Layout, user: &str) -> bool {
+/// With neither, Debian's cron lets everyone and cronie nobody.
+pub fn may_schedule(layout: &Layout, user: &str, dialect: Dialect) -> bool {
     let lists = |name: &str| {
         let text = std::fs::read(layout.root().join("etc").join(name))?;
         Ok(crate::text::lines(&text).any(|line| line.trim_ascii() == user.as_bytes()))
@@ -82,6 +109,8 @@ pub fn may_schedule(layout: &Layout, user: &str) -> bool {
     match (lists("cron.allow"), lists("cron.deny")) {
         (Ok(allowed), _) => allowed,
         (Err(error), Ok(denied)) => is_missing(&error) && !denied,
-        (Err(allow), Err(deny)) => is_missing(&allow) && is_missing(&deny),
+        (Err(allow), Err(deny)) => {
+            is_missing(&allow) && is_missing(&deny) && dialect == Dialect::Debian
+        }
     }
 }

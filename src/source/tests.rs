@@ -29,7 +29,7 @@ impl Host {
             .permissions(PermissionsExt::from_mode(0o755))
             .tempdir()
             .unwrap();
-        let catalog = Catalog::new(Layout::new(root.path()), GoodCopies::new());
+        let catalog = Catalog::offline(Layout::new(root.path()));
         Self {
             root,
             catalog,
@@ -54,7 +54,10 @@ impl Host {
     }
 
     fn restart(&mut self) {
-        self.catalog = Catalog::new(Layout::new(self.root.path()), self.copies.clone());
+        // The old one has to let go of cron's lock first.
+        self.catalog = Catalog::offline(Layout::new(self.root.path()));
+        self.catalog =
+            Catalog::for_daemon(Layout::new(self.root.path()), self.copies.clone(), false);
         self.jobs.clear();
     }
 
@@ -277,7 +280,10 @@ fn what_is_no_job_file_is_named_and_blocks_nothing() {
 #[test]
 fn cron_allow_decides_alone_and_else_cron_deny() {
     let host = Host::new();
-    let allowed = || ["ann", "bob"].map(|user| may_schedule(&Layout::new(host.root.path()), user));
+    let allowed = || {
+        ["ann", "bob"]
+            .map(|user| may_schedule(&Layout::new(host.root.path()), user, Dialect::Debian))
+    };
     assert_eq!(allowed(), [true, true]);
     host.write("etc/cron.deny", "bob\r\n");
     assert_eq!(allowed(), [true, false]);

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::disk::{self, Found, Stamp};
+use super::disk::{self, Found, Rule, Stamp};
 use super::{GoodCopy, Interest};
 use crate::config::Reading;
 use crate::job::{Diagnostic, Severity, Source};
@@ -13,7 +13,8 @@ use crate::job::{Diagnostic, Severity, Source};
 pub(super) struct Tracked<T> {
     pub in_force: Option<Version<T>>,
     pub diagnostics: Vec<Diagnostic>,
-    /// Of the file when it was last found to be the version in force.
+    /// The file was last found to be the version in force, and only a change to it can change that.
+    pub is_settled: bool,
     stamp: Option<Stamp>,
 }
 
@@ -31,80 +32,77 @@ pub(super) enum Verdict<T> {
     Replace(Version<T>, GoodCopy),
 }
 
-pub(super) type Parse<'a, T> = &'a mut dyn FnMut(&Path, &[u8]) -> Reading<T>;
+pub(super) type Parse<'a, T> = &'a mut dyn FnMut(&GoodCopy) -> Reading<T>;
 
 impl<T> Default for Tracked<T> {
     fn default() -> Self {
         Self {
             in_force: None,
             diagnostics: Vec::new(),
+            is_settled: false,
             stamp: None,
         }
     }
 }
 
-impl<T> Version<T> {
-    fn new(path: &Path, text: &[u8], content: T) -> Self {
-        Self {
+impl GoodCopy {
+    fn hash(&self) -> u128 {
+        xxh3_128_with_seed(&self.text, self.has_other_names.into())
+    }
+
+    fn version<T>(&self, content: T) -> Version<T> {
+        Version {
             source: Arc::new(Source {
-                path: path.into(),
-                owner: None,
+                path: self.path.clone(),
+                owner: self.owner,
             }),
             content,
-            hash: xxh3_128(text),
+            hash: self.hash(),
         }
     }
 }
 
-impl<T> Tracked<T> {
+impl<T: PartialEq> Tracked<T> {
     /// The file as an earlier daemon had it in force.
     pub fn remembered(copy: &GoodCopy, parse: Parse<'_, T>) -> Self {
         let Reading {
             content,
             diagnostics,
-        } = parse(&copy.path, &copy.text);
+            has_unknown_account,
+        } = parse(copy);
+        let is_settled = content.is_some() && !has_unknown_account;
         Self {
-            in_force: content.map(|content| Version::new(&copy.path, &copy.text, content)),
+            in_force: content.map(|content| copy.version(content)),
             diagnostics,
+            is_settled,
             stamp: None,
         }
     }
 
-    /// Looks at the file. One with problems is always read again: their cause may lie outside it.
     pub fn examine(
         &mut self,
         path: &Path,
         root: &Path,
+        rule: Rule,
         interest: &mut Interest,
         parse: Parse<'_, T>,
     ) -> Verdict<T> {
-        let was_sound = std::mem::take(&mut self.diagnostics).is_empty();
-        let at_this_path = self
+        let current = self
             .in_force
             .as_ref()
-            .filter(|version| version.source.path == path);
-        let known = self
-            .stamp
-            .take()
-            .filter(|_| was_sound && at_this_path.is_some());
-
-        let (text, stamp) = match disk::read(path, root, known, interest) {
-            Found::Text(text, stamp) => (text, stamp),
-            Found::Unchanged => {
-                self.stamp = known;
-                return Verdict::Keep;
-            }
-            Found::Missing if self.in_force.is_some() => return Verdict::Vanish,
-            Found::Missing => return Verdict::Keep,
+            .filter(|version| version.source.path == path && version.source.owner == rule.owner());
+        let settled = current.filter(|_| self.is_settled);
+        let (copy, stamp) = match disk::read(path, root, rule, settled.and(self.stamp), interest) {
+            Found::Unchanged => return Verdict::Keep,
+            Found::Text(copy, stamp) => (copy, stamp),
+            Found::Missing => return self.vanish(),
             Found::Refused(why) => {
-                self.diagnostics
-                    .push(Diagnostic::error(path, format!("not loaded: {why}")));
-                return Verdict::Unload;
+                return self.refuse(Diagnostic::error(path, format!("not loaded: {why}")));
             }
             Found::Unreadable(why) => {
                 interest.retry = true;
                 return self.reject(
-                    [Diagnostic::error(
+                    vec![Diagnostic::error(
                         path,
                         format!("cannot read this file: {why}"),
                     )],
@@ -114,47 +112,43 @@ impl<T> Tracked<T> {
             Found::BeingWritten => {
                 interest.retry = true;
                 let message = "not read yet: a program still has it open for writing";
-                return self.reject([Diagnostic::new(Severity::Warning, path, message)], path);
+                return self.reject(
+                    vec![Diagnostic::new(Severity::Warning, path, message)],
+                    path,
+                );
             }
         };
 
-        let is_in_force = at_this_path.is_some_and(|version| version.hash == xxh3_128(&text));
-        if is_in_force && was_sound {
-            self.stamp = stamp;
+        self.stamp = stamp;
+        let same_text = current.filter(|version| version.hash == copy.hash());
+        if same_text.is_some() && self.is_settled {
             return Verdict::Keep;
         }
 
+        // In a TOML file, an unknown account does not displace a version that works, but beats having none.
         let Reading {
             content,
             diagnostics,
-        } = parse(path, &text);
-        // An unknown account does not displace a version that works, but beats having none.
-        let has_errors = diagnostics.iter().any(Diagnostic::is_error);
-        match content.filter(|_| !has_errors || is_in_force || self.in_force.is_none()) {
-            None => self.reject(diagnostics, path),
-            Some(content) => {
-                (self.diagnostics, self.stamp) = (diagnostics, stamp);
-                match is_in_force {
-                    true => Verdict::Keep,
-                    false => Verdict::Replace(
-                        Version::new(path, &text, content),
-                        GoodCopy {
-                            path: path.into(),
-                            text,
-                        },
-                    ),
-                }
-            }
+            has_unknown_account,
+        } = parse(&copy);
+        let would_displace = has_unknown_account
+            && matches!(rule, Rule::Toml)
+            && same_text.is_none()
+            && self.in_force.is_some();
+        let Some(content) = content.filter(|_| !would_displace) else {
+            return self.reject(diagnostics, path);
+        };
+
+        (self.diagnostics, self.is_settled) = (diagnostics, !has_unknown_account);
+        match same_text {
+            Some(version) if version.content == content => Verdict::Keep,
+            _ => Verdict::Replace(copy.version(content), copy),
         }
     }
 
     /// Leaves the version in force as it is, and says so.
-    pub fn reject(
-        &mut self,
-        diagnostics: impl IntoIterator<Item = Diagnostic>,
-        path: &Path,
-    ) -> Verdict<T> {
-        self.diagnostics.extend(diagnostics);
+    pub fn reject(&mut self, diagnostics: Vec<Diagnostic>, path: &Path) -> Verdict<T> {
+        (self.diagnostics, self.is_settled) = (diagnostics, false);
         if self.in_force.is_some() {
             self.diagnostics.push(Diagnostic::new(
                 Severity::Note,
@@ -163,6 +157,24 @@ impl<T> Tracked<T> {
             ));
         }
         Verdict::Keep
+    }
+
+    pub fn refuse(&mut self, why: Diagnostic) -> Verdict<T> {
+        (self.diagnostics, self.is_settled) = (vec![why], false);
+        if self.in_force.is_some() {
+            Verdict::Unload
+        } else {
+            Verdict::Keep
+        }
+    }
+
+    pub fn vanish(&mut self) -> Verdict<T> {
+        (self.diagnostics, self.is_settled) = (Vec::new(), false);
+        if self.in_force.is_some() {
+            Verdict::Vanish
+        } else {
+            Verdict::Keep
+        }
     }
 
     /// Carries out a verdict. If it changes anything, returns the good copy that now holds.

@@ -26,7 +26,7 @@ pub(super) const FORMAT: Format = Format {
         CREATE TABLE counter (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
         CREATE TABLE job (name TEXT PRIMARY KEY, state TEXT NOT NULL) WITHOUT ROWID;
         CREATE TABLE open_run (id INTEGER PRIMARY KEY, row TEXT NOT NULL);
-        CREATE TABLE good_copy (place TEXT PRIMARY KEY, path BLOB NOT NULL, text BLOB NOT NULL);
+        CREATE TABLE good_copy (place TEXT PRIMARY KEY, path BLOB NOT NULL, text BLOB NOT NULL, owner INTEGER);
     ",
 };
 
@@ -72,11 +72,13 @@ pub(super) fn read(connection: &Connection) -> Result<Remembered> {
     })?;
     each(
         connection,
-        "SELECT place, path, text FROM good_copy",
+        "SELECT place, path, text, owner FROM good_copy",
         |row| {
             let copy = GoodCopy {
                 path: OsString::from_vec(row.get(1)?).into(),
                 text: row.get(2)?,
+                owner: row.get(3)?,
+                has_other_names: false,
             };
             remembered.copies.insert(row.get(0)?, copy);
             Ok(())
@@ -120,10 +122,10 @@ pub(super) fn write(connection: &mut Connection, pending: &Pending) -> Result<()
         }
         for (place, copy) in &pending.copies {
             match copy {
-                Some(GoodCopy { path, text }) => {
-                    sql("REPLACE INTO good_copy (place, path, text) VALUES (?, ?, ?)")?
-                        .execute((place, path.as_os_str().as_bytes(), text))?
-                }
+                Some(GoodCopy {
+                    path, text, owner, ..
+                }) => sql("REPLACE INTO good_copy (place, path, text, owner) VALUES (?, ?, ?, ?)")?
+                    .execute((place, path.as_os_str().as_bytes(), text, owner))?,
                 None => sql("DELETE FROM good_copy WHERE place = ?")?.execute([place])?,
             };
         }

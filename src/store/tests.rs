@@ -95,6 +95,7 @@ fn paused() -> JobState {
         pause: Some(Box::new(crate::job::Pause {
             since: Timestamp::from_secs(5),
             by: Some("root".into()),
+            dormant: None,
         })),
         ..JobState::default()
     }
@@ -124,6 +125,8 @@ async fn what_is_stored_comes_back_whole() {
         GoodCopy {
             path: "/a".into(),
             text: vec![0, 255],
+            owner: Some(7),
+            has_other_names: false,
         },
     );
     let copy_write = Write::Copy("a".into(), Some(copy.clone()));

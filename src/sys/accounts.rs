@@ -12,7 +12,7 @@ pub struct Identity {
     pub home: PathBuf,
     pub uid: Uid,
     pub gid: Gid,
-    groups: Vec<Gid>,
+    pub(super) groups: Vec<Gid>,
 }
 
 /// The highest id means "leave unchanged" to the kernel, so it is nobody's.
@@ -35,12 +35,16 @@ pub fn group(name: &str) -> nix::Result<Option<Gid>> {
         .or(numeric(name).map(Gid::from)))
 }
 
-/// The name of a uid, or the number if it has none.
-pub fn user_name(uid: u32) -> String {
+pub fn user_by_id(uid: u32) -> Option<String> {
     User::from_uid(uid.into())
         .ok()
         .flatten()
-        .map_or_else(|| uid.to_string(), |user| user.name)
+        .map(|user| user.name)
+}
+
+/// The name of a uid, or the number if it has none.
+pub fn user_name(uid: u32) -> String {
+    user_by_id(uid).unwrap_or_else(|| uid.to_string())
 }
 
 impl Identity {
@@ -84,13 +88,14 @@ impl Identity {
         })
     }
 
-    /// Becomes this identity for good, or fails.
-    pub fn assume_irrevocably(&self) -> Result<(), String> {
+    /// Becomes this identity for good, or fails. `add_groups` runs while that is still possible.
+    pub fn assume_irrevocably(&self, add_groups: impl FnOnce()) -> Result<(), String> {
         let Self { uid, gid, .. } = *self;
         let failed =
             |error: nix::Error| format!("cannot become user `{}`: {}", self.name, error.desc());
         if Uid::effective().is_root() {
             unistd::setgroups(&self.groups).map_err(failed)?;
+            add_groups();
         } else if uid != Uid::effective() {
             return Err(format!(
                 "cannot become user `{}`: the daemon does not run as root",

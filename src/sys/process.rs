@@ -1,13 +1,15 @@
 //! Making processes, and the attributes that they inherit.
 
 use std::io;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
 
 use nix::errno::Errno;
 use nix::sys::resource::Resource;
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
-use nix::unistd::{ForkResult, Pid};
+use nix::unistd::{self, ForkResult, Pid};
+
+use super::accounts::Identity;
 
 /// Runs `child` in a copy of this process, which exits with its result.
 ///
@@ -22,6 +24,27 @@ pub fn fork_single_threaded(child: impl FnOnce() -> i32) -> nix::Result<Pid> {
             unsafe { libc::_exit(code) }
         }
     }
+}
+
+/// Starts a program as `identity`, with no signal blocked. The caller reaps it.
+pub fn spawn_as(mut command: Command, identity: &Identity) -> io::Result<Pid> {
+    let (uid, gid, groups, is_root) = (
+        identity.uid,
+        identity.gid,
+        identity.groups.clone(),
+        unistd::geteuid().is_root(),
+    );
+    let become_user = move || {
+        unblock_signals();
+        if is_root {
+            unistd::setgroups(&groups)?;
+        }
+        Ok(unistd::setresgid(gid, gid, gid).and_then(|()| unistd::setresuid(uid, uid, uid))?)
+    };
+    close_others_on_exec()?;
+    // SAFETY: between fork and exec the closure makes only system calls, and allocates nothing.
+    let child = unsafe { command.pre_exec(become_user) }.spawn()?;
+    Ok(Pid::from_raw(child.id() as i32))
 }
 
 pub enum Reaped {

@@ -103,6 +103,11 @@ fn the_pages_of_the_programs_list_their_commands_and_options() {
         &options(&cronward::daemon::Options::command()),
     );
 
+    holds(
+        "man/crontab.1",
+        &options(&cronward::cli::crontab::Arguments::command()),
+    );
+
     let cronctl = cronward::cli::Arguments::command();
     let describe = |command: &clap::Command| {
         format!(

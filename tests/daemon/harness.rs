@@ -18,6 +18,7 @@ pub use crate::waiting::{until, until_some};
 
 pub const CRONWARD: &str = env!("CARGO_BIN_EXE_cronward");
 pub const CRONCTL: &str = env!("CARGO_BIN_EXE_cronctl");
+pub const CRONTAB: &str = env!("CARGO_BIN_EXE_crontab");
 pub const JOBS: &str = "etc/cronward/jobs.d/jobs.toml";
 pub const SETTINGS: &str = "etc/cronward/cronward.toml";
 pub const NOBODY: u32 = 65534;
@@ -99,6 +100,11 @@ impl Host {
         host.chmod("", 0o755);
         make_folder(&host.path("out"), 0o1777).unwrap();
         host.settings("");
+        // No test may reach the machine's own mailer or PAM settings.
+        let out = host.path("out");
+        host.write("usr/sbin/sendmail", &format!("#!/bin/sh\n{{ echo \"$*\"; id -u; cat; }} >{out:?}/new$$ && mv {out:?}/new$$ {out:?}/mail$$\n"));
+        host.chmod("usr/sbin/sendmail", 0o755);
+        host.write("etc/pam.d/cronward", "auth required pam_permit.so\naccount required pam_permit.so\nsession required pam_permit.so\n");
         host
     }
 

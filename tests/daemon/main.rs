@@ -1,7 +1,11 @@
 //! The programs as real processes, each test under a root folder of its own.
 
+#[path = "../support/cases.rs"]
+mod cases;
 mod commands;
 mod crashes;
+mod crontab_command;
+mod crontabs;
 mod docs;
 mod files;
 mod harness;

@@ -107,6 +107,14 @@ impl Machine {
         fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o644)).unwrap();
     }
 
+    /// Empty if the file is missing.
+    pub fn read(&self, path: &str) -> String {
+        String::from_utf8_lossy(
+            &fs::read(self.root.join(path.trim_start_matches('/'))).unwrap_or_default(),
+        )
+        .into()
+    }
+
     /// Drops in a job file, and waits for it to go live by itself.
     pub fn add_job(&self, name: &str, keys: &str) {
         self.write(

@@ -1,7 +1,12 @@
 //! The package on throwaway hosts with systemd as PID 1. `tests/system/run` builds it and runs these.
 
+#[path = "../support/cases.rs"]
+mod cases;
+mod compliance;
 mod machine;
 mod package;
 mod source;
+mod takeover;
+mod tools;
 #[path = "../support/waiting.rs"]
 mod waiting;

@@ -7,7 +7,7 @@ use crate::machine::*;
 const SOCKET: &str = "/run/cronward/control.sock";
 
 fn installed(name: &str, suite: &str) -> Machine {
-    let machine = Machine::boot(name, suite, &["passwd"]);
+    let machine = Machine::boot(name, suite, &["passwd", "cron-daemon-common"]);
     machine.install();
     machine
 }

@@ -33,7 +33,7 @@ fn is_failing(view: &JobView<'_>) -> bool {
     view.state
         .last
         .as_ref()
-        .is_some_and(|last| last.outcome.is_trouble())
+        .is_some_and(|last| view.job.is_trouble(last.outcome, last.exit_code))
         && view.job.settings.enabled
 }
 
@@ -63,8 +63,15 @@ impl Daemon {
             running: self.going(caller, |_| true).len(),
             failing,
             attention: visible_jobs(&engine, caller)
-                .filter(is_failing)
-                .take(failing.min(ATTENTION))
+                .filter(|view| {
+                    is_failing(view)
+                        || view
+                            .state
+                            .pause
+                            .as_ref()
+                            .is_some_and(|pause| pause.dormant.is_some())
+                })
+                .take(ATTENTION)
                 .map(|view| self.summary(&view))
                 .collect(),
             next: engine
@@ -74,7 +81,7 @@ impl Daemon {
                 .map(|view| self.summary(&view)),
             degraded: self.degraded(),
             problems: problems
-                .filter_map(|problem| caller.redact(problem, None))
+                .filter_map(|problem| caller.redact(problem))
                 .take(PAGE)
                 .collect(),
         }
@@ -149,6 +156,8 @@ impl Daemon {
             line: job.line,
             schedule: job.schedule.expressions().collect::<Vec<_>>().join("; "),
             timezone: job.schedule.own_zone().unwrap_or(&job.zone).name().into(),
+            command: job.command.text().to_string(),
+            crontab: settings.cron().is_some(),
             user: settings
                 .user
                 .as_ref()

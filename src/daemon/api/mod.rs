@@ -4,6 +4,7 @@ mod control;
 mod inspect;
 mod records;
 mod selection;
+mod tables;
 
 use std::rc::Rc;
 
@@ -46,6 +47,8 @@ impl Daemon {
             History(call) => self.history(caller, call).await?,
             Changes(call) => self.changes(caller, call).await?,
             Logs(call) => self.logs(exchange, call).await?,
+            GetCrontab(call) => self.get_crontab(caller, call).await?,
+            SetCrontab(call) => self.set_crontab(caller, call).await?,
             Reload(_) => self.reload().await.map_err(|_| "the daemon is stopping".to_string())?,
         }
     }

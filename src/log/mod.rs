@@ -1,6 +1,8 @@
-//! The log: journald under systemd, else stderr.
+//! The log: journald under systemd, syslog in the background, else stderr.
 //!
-//! Either can stall, so entries pass through a bounded queue to a thread of their own.
+//! Each can stall, so entries pass through a bounded queue to a thread of their own.
+
+pub mod syslog;
 
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
@@ -25,6 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     Journal,
+    Syslog,
     #[default]
     Stderr,
 }
@@ -166,10 +169,10 @@ pub fn flush() {
 }
 
 fn serve(target: Target, messages: mpsc::Receiver<Message>, counts: &Counts) {
-    let write = if target == Target::Journal && connect_journal() {
-        to_journal
-    } else {
-        to_stderr
+    let write = match target {
+        Target::Journal if connect_journal() => to_journal,
+        Target::Syslog => to_syslog,
+        Target::Journal | Target::Stderr => to_stderr,
     };
     for message in messages {
         let entry = match message {
@@ -253,7 +256,20 @@ fn to_journal(entry: &Entry, line: &str) {
 }
 
 fn to_stderr(entry: &Entry, line: &str) {
-    let time = humantime::format_rfc3339_millis(SystemTime::now());
+    // One write, so that lines from several processes do not mix.
+    let line = format!(
+        "{} {}\n",
+        humantime::format_rfc3339_millis(SystemTime::now()),
+        in_words(entry, line)
+    );
+    let _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+fn to_syslog(entry: &Entry, line: &str) {
+    while !syslog::send("cronward", entry.level, &in_words(entry, line), PATIENCE) {}
+}
+
+fn in_words(entry: &Entry, line: &str) -> String {
     let (level, separator) = match entry.level {
         Level::Error => ("error: ", ": "),
         Level::Warning => ("warning: ", ": "),
@@ -264,10 +280,5 @@ fn to_stderr(entry: &Entry, line: &str) {
         .job
         .as_ref()
         .map_or(String::new(), |job| format!("{job}{separator}"));
-    // One write, so that lines from several processes do not mix.
-    let line = format!(
-        "{time} {level}{job}{}\n",
-        printable(&line.replace('\t', "    "))
-    );
-    let _ = std::io::stderr().write_all(line.as_bytes());
+    format!("{level}{job}{}", printable(&line.replace('\t', "    ")))
 }

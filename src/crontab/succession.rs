@@ -1,0 +1,53 @@
+//! Which new line takes the place of which old one. An edited line is a new job, with a new name.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::hash::Hash;
+use std::sync::Arc;
+
+use crate::job::{Definition, JobName};
+
+/// A line that is in only one version of a table, and the nearest line above it that is in both.
+type Odd<'a> = (&'a Definition, Option<&'a JobName>);
+
+/// Pairs of an old and a new name: lines with the same command, and then lines in the same place.
+pub fn successors(old: &[Definition], new: &[Definition]) -> Vec<(JobName, JobName)> {
+    let (mut gone, mut added) = (odd_lines(old, new), odd_lines(new, old));
+    let mut pairs = pair_by(&mut gone, &mut added, |(job, _)| &job.command);
+    pairs.extend(pair_by(&mut gone, &mut added, |(_, above)| above));
+    pairs
+}
+
+fn odd_lines<'a>(these: &'a [Definition], others: &[Definition]) -> Vec<Odd<'a>> {
+    let (common, mut above): (HashSet<&JobName>, _) =
+        (others.iter().map(|job| &job.name).collect(), None);
+    let odd = |job: &'a Definition| {
+        above = if common.contains(&job.name) {
+            Some(&job.name)
+        } else {
+            above
+        };
+        (above != Some(&job.name)).then_some((job, above))
+    };
+    these.iter().filter_map(odd).collect()
+}
+
+/// Takes the pairs with equal keys, in order, out of both lists.
+fn pair_by<'a, K: Hash + Eq>(
+    gone: &mut Vec<Odd<'a>>,
+    added: &mut Vec<Odd<'a>>,
+    key: fn(Odd<'a>) -> K,
+) -> Vec<(JobName, JobName)> {
+    let mut waiting = HashMap::<K, VecDeque<&JobName>>::new();
+    gone.iter()
+        .for_each(|odd| waiting.entry(key(*odd)).or_default().push_back(&odd.0.name));
+
+    let mut pairs = Vec::new();
+    added.retain(|odd| {
+        let old = waiting.get_mut(&key(*odd)).and_then(VecDeque::pop_front);
+        pairs.extend(old.map(|old| (Arc::clone(old), Arc::clone(&odd.0.name))));
+        old.is_none()
+    });
+    let paired: HashSet<&JobName> = pairs.iter().map(|(old, _)| old).collect();
+    gone.retain(|(job, _)| !paired.contains(&job.name));
+    pairs
+}

@@ -1,0 +1,123 @@
+//! Reads a file of any kind with what it needs to know about the host.
+
+use std::cell::OnceCell;
+use std::path::Path;
+
+use super::accounts::{Accounts, Lookup};
+use super::disk::Rule;
+use super::listing::{JOB_FILES, USER_TABLES};
+use super::tracked::{Tracked, Verdict};
+use super::{GoodCopy, Interest, host_id, rival};
+use crate::config::{self, AccountKind, Context, HostId, HostSettings, JobFile, Reading};
+use crate::crontab::{self, Table};
+use crate::job::{Diagnostic, Dialect, Layer};
+use crate::layout::Layout;
+use crate::schedule::Zones;
+
+pub(super) struct Reader {
+    pub layout: Layout,
+    pub host: HostId,
+    pub zones: Zones,
+    pub accounts: Accounts,
+    took_bare_variables: OnceCell<bool>,
+}
+
+impl Reader {
+    pub fn new(layout: Layout) -> Self {
+        Self {
+            layout,
+            host: host_id(),
+            zones: Zones::default(),
+            accounts: Accounts::default(),
+            took_bare_variables: OnceCell::new(),
+        }
+    }
+
+    pub fn host_settings(&mut self, path: &Path, text: &[u8]) -> Reading<HostSettings> {
+        let account_exists = &mut |kind, name: &str| self.accounts.exists(kind, name);
+        config::read_host_settings(
+            path,
+            text,
+            &mut Context {
+                zones: &mut self.zones,
+                host: self.host,
+                account_exists,
+            },
+        )
+    }
+
+    /// Reads a job file or a crontab, as its place says.
+    pub fn jobs(
+        &mut self,
+        place: &str,
+        copy: &GoodCopy,
+        defaults: &Layer,
+        dialect: Dialect,
+    ) -> Reading<JobFile> {
+        let account_exists = &mut |kind, name: &str| self.accounts.exists(kind, name);
+        let context = &mut Context {
+            zones: &mut self.zones,
+            host: self.host,
+            account_exists,
+        };
+        if place.starts_with(JOB_FILES) {
+            return config::read_job_file(&copy.path, &copy.text, defaults, context);
+        }
+
+        let table = Table {
+            place,
+            // Any user could switch a file off that way, so cronward has no such rule.
+            was_ignored: (copy.has_other_names && dialect == Dialect::Debian)
+                .then_some("it has a second hard link"),
+            took_bare_variables: &|| {
+                *self
+                    .took_bare_variables
+                    .get_or_init(|| rival::took_bare_variables(&self.layout))
+            },
+            ..Table::loose(&copy.path, place.strip_prefix(USER_TABLES), dialect)
+        };
+        crontab::read_table(&table, &copy.text, context)
+    }
+
+    pub fn examine(
+        &mut self,
+        file: &mut Tracked<JobFile>,
+        (place, path): (&str, &Path),
+        defaults: &Layer,
+        dialect: Dialect,
+        interest: &mut Interest,
+    ) -> Verdict<JobFile> {
+        let rule = match place
+            .strip_prefix(USER_TABLES)
+            .map(|user| self.accounts.look_up(AccountKind::User, user))
+        {
+            None if place.starts_with(JOB_FILES) => Rule::Toml,
+            None => Rule::SystemTable(dialect),
+            Some(Lookup::Found(uid)) => Rule::UserTable(dialect, uid),
+            Some(Lookup::Missing) => {
+                let warning = Diagnostic::new(
+                    crate::job::Severity::Warning,
+                    path,
+                    "not loaded: there is no user of this name",
+                );
+                return file.refuse(warning);
+            }
+            Some(Lookup::Unknown) => {
+                interest.retry = true;
+                return file.reject(
+                    vec![Diagnostic::error(path, "cannot look up its user")],
+                    path,
+                );
+            }
+        };
+
+        let root = self.layout.root().to_owned();
+        let verdict = file.examine(path, &root, rule, interest, &mut |copy| {
+            self.jobs(place, copy, defaults, dialect)
+        });
+        file.diagnostics
+            .iter_mut()
+            .for_each(|diagnostic| diagnostic.owner = rule.owner());
+        verdict
+    }
+}
