@@ -246,7 +246,10 @@ fn observe(name: &str, suite: &str, cron: &str, replace: bool) -> Observations {
         let head = head.lines().filter(|line| {
             probe.starts_with("mail") && shown.iter().any(|start| line.starts_with(start))
         });
-        seen.insert(probe, head.chain([body]).collect::<Vec<_>>().join("\n"));
+        seen.insert(
+            probe.clone(),
+            head.chain([body]).collect::<Vec<_>>().join("\n"),
+        );
     }
     let log = host.sh("journalctl SYSLOG_FACILITY=9 -p info..info -o json --output-fields MESSAGE,SYSLOG_IDENTIFIER | grep 'ran/A_b-9'");
     let log = log

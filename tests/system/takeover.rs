@@ -63,7 +63,7 @@ fn a_host_goes_from_cron_to_cronward_and_back_with_nothing_lost() {
         host.sh("journalctl -t CRON")
             .contains("]: (ann) CMD (date +%R >>/srv/minutes)")
     );
-    host.sh("apt-get install -y --no-download cron; systemctl is-active cron; ! test -e /usr/bin/cronctl; ! grep -q cronward /etc/init.d/cron");
+    host.sh("apt-get install -y --no-download cron; systemctl is-active cron; test ! -e /usr/bin/cronctl; ! grep -q cronward /etc/init.d/cron");
     assert_eq!(
         (host.sh(TABLES), host.sh("runuser -u ann -- crontab -l")),
         (before, table.into())
