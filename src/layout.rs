@@ -82,6 +82,11 @@ impl Layout {
         ["run/crond.reboot", "run/cron.reboot"].map(|marker| self.root.join(marker))
     }
 
+    /// The package was installed in this boot, which is no reason to run `@reboot` jobs.
+    pub fn install_marker(&self) -> PathBuf {
+        self.root.join("run/cronward.reboot")
+    }
+
     /// Another cron has had the crontabs since cronward last did.
     pub fn takeover_marker(&self) -> PathBuf {
         self.state().join("takeover")

@@ -26,7 +26,7 @@ cp -a %{stage}/. %{buildroot}
 if [ "$1" = 1 ]; then
   # Installing is not booting. In an image that is being built, the boot is still to come.
   if [ -d /run/systemd/system ]; then
-    : >/run/cron.reboot
+    : >/run/cronward.reboot
   fi
   if [ -e /usr/sbin/crond ]; then
     mkdir -p /var/lib/cronward && chmod 700 /var/lib/cronward

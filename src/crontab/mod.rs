@@ -20,7 +20,7 @@ use std::path::Path;
 pub use fields::read_schedule;
 pub use jobs::read_table;
 pub use migrate::migrate;
-pub use succession::successors;
+pub use succession::Succession;
 
 use crate::job::{Diagnostic, Dialect, Severity};
 

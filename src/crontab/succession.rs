@@ -9,12 +9,51 @@ use crate::job::{Definition, JobName};
 /// A line that is in only one version of a table, and the nearest line above it that is in both.
 type Odd<'a> = (&'a Definition, Option<&'a JobName>);
 
-/// Pairs of an old and a new name: lines with the same command, and then lines in the same place.
-pub fn successors(old: &[Definition], new: &[Definition]) -> Vec<(JobName, JobName)> {
-    let (mut gone, mut added) = (odd_lines(old, new), odd_lines(new, old));
-    let mut pairs = pair_by(&mut gone, &mut added, |(job, _)| &job.command);
-    pairs.extend(pair_by(&mut gone, &mut added, |(_, above)| above));
-    pairs
+/// How many lines of one table are remembered while it has bad lines.
+const MAX_MISSING: usize = 10_000;
+
+/// One table from version to version.
+#[derive(Default)]
+pub struct Succession {
+    /// Lines that went while the table had bad lines, and so may come back when those are mended.
+    missing: Vec<Definition>,
+}
+
+impl Succession {
+    /// Pairs of an old and a new name: lines with the same command, and then lines in the same place.
+    pub fn next(
+        &mut self,
+        old: &[Definition],
+        new: &[Definition],
+        has_bad_lines: bool,
+    ) -> Vec<(JobName, JobName)> {
+        let (mut gone, mut added) = (odd_lines(old, new), odd_lines(new, old));
+        let earlier = std::mem::take(&mut self.missing);
+        let mut missing = odd_lines(&earlier, new);
+        // A line that is back as it was has its own state.
+        let names: HashSet<&JobName> = earlier.iter().map(|job| &job.name).collect();
+        added.retain(|(job, _)| !names.contains(&job.name));
+
+        let mut pairs = pair_by_command(&mut gone, &mut added);
+        pairs.extend(pair_by_command(&mut missing, &mut added));
+        if has_bad_lines {
+            let lines = gone.iter().chain(&missing).take(MAX_MISSING);
+            self.missing = lines.map(|(job, _)| Definition::clone(job)).collect();
+        }
+        pairs.extend(pair_by(&mut gone, &mut added, |(_, above)| above));
+        pairs
+    }
+
+    pub fn misses_lines(&self) -> bool {
+        !self.missing.is_empty()
+    }
+}
+
+fn pair_by_command<'a>(
+    gone: &mut Vec<Odd<'a>>,
+    added: &mut Vec<Odd<'a>>,
+) -> Vec<(JobName, JobName)> {
+    pair_by(gone, added, |(job, _)| &job.command)
 }
 
 fn odd_lines<'a>(these: &'a [Definition], others: &[Definition]) -> Vec<Odd<'a>> {

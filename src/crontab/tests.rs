@@ -233,7 +233,7 @@ fn an_edited_line_succeeds_the_one_that_it_replaces() {
     let new =
         jobs("@weekly added\n@daily keep\n@hourly rewritten\n@daily keep too\n@hourly moved\n");
     assert_eq!(
-        successors(&old, &new),
+        Succession::default().next(&old, &new, false),
         [
             (old[1].name.clone(), new[4].name.clone()),
             (old[2].name.clone(), new[2].name.clone())

@@ -9,8 +9,9 @@ use tokio::sync::oneshot;
 
 use super::watcher::Update;
 use super::{Daemon, Loaded, Part};
-use crate::job::{Diagnostic, Job, Severity};
+use crate::job::{Diagnostic, Severity};
 use crate::protocol::ReloadReply;
+use crate::source::Scan;
 use crate::store::Write;
 use crate::{log, sys};
 
@@ -70,25 +71,28 @@ impl Daemon {
         self.watcher.reload()
     }
 
-    fn take_over(self: &Rc<Self>, jobs: &[Arc<Job>]) {
-        self.decide(|engine, now| engine.take_over(now, jobs));
-        let (stored, marker) = (self.store.sync(), self.layout.takeover_marker());
-        tokio::task::spawn_local(
-            async move { stored.await.map(|()| std::fs::remove_file(marker)) },
-        );
+    fn take_over(self: &Rc<Self>, scan: &mut Scan) {
+        let mut jobs = std::mem::take(&mut scan.taken_over);
+        self.decide(|engine, now| {
+            // A job that is in force as it is has been taken over before.
+            jobs.retain(|job| engine.job(&job.name).is_none_or(|view| view.job != job));
+            engine.take_over(now, &jobs)
+        });
+        if let Some(left) = scan.takeover_left.take() {
+            let (stored, marker) = (self.store.sync(), self.layout.takeover_marker());
+            tokio::task::spawn_local(async move { stored.await.map(|()| left.write(&marker)) });
+        }
     }
 
     /// Everything but the jobs themselves.
     fn take_in(self: &Rc<Self>, update: &mut Update) {
         let scan = &mut update.scan;
-        if scan.takeover {
-            self.take_over(&scan.jobs);
-        }
         self.decide(|engine, _| {
             scan.successors
                 .iter()
                 .for_each(|(old, new)| engine.hand_on(old, new))
         });
+        self.take_over(scan);
         self.report(Part::Crontabs, scan.rival.take().into_iter().collect());
 
         let copies = scan

@@ -1,7 +1,9 @@
 //! A job as orders for a keeper.
 
+use std::os::unix::ffi::OsStrExt;
+
 use super::Daemon;
-use crate::job::{Command, IoClass, Job, Run};
+use crate::job::{Command, Dialect, IoClass, Job, Run};
 use crate::keeper::{EnvFile, Limit, Spec};
 use crate::text::Text;
 
@@ -38,6 +40,9 @@ impl Daemon {
                     .iter()
                     .map(|(name, value)| (Text::from(name), Text::from(value))),
             );
+        }
+        if settings.cron().map(|line| line.dialect) == Some(Dialect::Cronie) {
+            base_env.extend(own_locale());
         }
         let env = settings
             .env
@@ -92,4 +97,13 @@ impl Daemon {
             root: self.layout.root().into(),
         }
     }
+}
+
+/// The variables that cronie passes on from its own environment.
+fn own_locale() -> impl Iterator<Item = (Text, Text)> {
+    std::env::vars_os()
+        .filter(|(name, _)| {
+            name == "LANG" || name == "LANGUAGE" || name.as_bytes().starts_with(b"LC_")
+        })
+        .map(|(name, value)| (name.as_bytes().into(), value.as_bytes().into()))
 }

@@ -163,8 +163,9 @@ async fn start(
     });
 
     daemon.recover(found);
+    let runs_crontabs = first.scan.runs_crontabs;
     daemon.load_first(first);
-    daemon.start_boot_jobs();
+    daemon.start_boot_jobs(runs_crontabs);
     spawn_local(Rc::clone(&daemon).keep_time());
     spawn_local(Rc::clone(&daemon).follow_files(updates));
     spawn_local(Rc::clone(&daemon).follow_store(notices));
@@ -199,24 +200,25 @@ async fn own_user() -> String {
 }
 
 impl Daemon {
-    fn start_boot_jobs(self: &Rc<Self>) {
+    fn start_boot_jobs(self: &Rc<Self>, runs_crontabs: bool) {
         let marker = self.layout.boot_marker();
         if fs::read_to_string(&marker).is_ok_and(|boot| boot == self.boot) {
             return;
         }
-        // Cron leaves its marker empty, and so does installing the package. cronward's own names the
-        // boot, since a container keeps /run when it is restarted.
-        let cron_markers = self.layout.cron_boot_markers();
-        if !cron_markers
-            .iter()
-            .any(|marker| marker.metadata().is_ok_and(|file| file.len() == 0))
-        {
+        // Cron's markers belong to whoever runs the crontabs. Cron leaves its own empty; those that
+        // cronward writes name the boot, since a container keeps /run when it is restarted.
+        let (by_cron, ours): (Vec<_>, Vec<_>) = self
+            .layout
+            .cron_boot_markers()
+            .into_iter()
+            .filter(|_| runs_crontabs)
+            .partition(|marker| marker.metadata().is_ok_and(|file| file.len() == 0));
+        if by_cron.is_empty() && !self.layout.install_marker().exists() {
             // Their records exist by the time that the markers do, and none has been told to go yet.
             self.decide(Engine::boot);
-            cron_markers
-                .iter()
-                .for_each(|marker| drop(fs::write(marker, &self.boot)));
         }
+        ours.iter()
+            .for_each(|marker| drop(fs::write(marker, &self.boot)));
         if let Err(error) = fs::write(&marker, &self.boot) {
             log::error(failed(format_args!(
                 "a restart will run @reboot jobs again: cannot write {}",

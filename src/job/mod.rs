@@ -15,7 +15,7 @@ pub use cron::{CronLine, Dialect};
 pub use diagnostic::{Diagnostic, Excerpt, Severity};
 pub use resources::{IoClass, LIMIT_NAMES, Size};
 pub use run::{Cause, Change, Outcome, Run, RunId};
-pub use settings::{KEYS, Key, Layer, Origin, Setting, Settings};
+pub use settings::{KEYS, Key, Layer, MergedEnvs, Origin, Setting, Settings};
 pub use state::{JobState, LastRun, Pause};
 pub use values::{Account, Argv, Command, Env, Input, Overlap, Shell};
 
@@ -71,7 +71,7 @@ impl Visible {
 }
 
 /// A job as its own file gives it.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Definition {
     pub name: JobName,
     pub line: u32,

@@ -1,5 +1,6 @@
 //! Every key of a job, declared once: its type, default, meaning and an example.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -191,13 +192,33 @@ impl Settings {
 
     /// `env` merges; every other value replaces the one before.
     pub fn from_layers(layers: Vec<Arc<Layer>>) -> Self {
-        let mut settings = Self::default();
+        Self::sharing(layers, &mut MergedEnvs::default())
+    }
+
+    /// Like [`Self::from_layers`], but jobs whose variables come from the same places share them.
+    pub fn sharing(layers: Vec<Arc<Layer>>, merged: &mut MergedEnvs) -> Self {
+        let (mut settings, mut envs) = (Self::default(), Vec::new());
         for setting in layers.iter().flat_map(|layer| &layer.settings) {
             match setting {
-                Setting::Env(env) => settings.env.merge(env),
+                Setting::Env(env) => envs.push(env),
                 other => settings.replace(other.clone()),
             }
         }
-        Self { layers, ..settings }
+
+        let key = envs.iter().map(|env| Arc::as_ptr(&env.variables).addr());
+        let env = merged.0.entry(key.collect()).or_insert_with(|| {
+            let mut all = Env::cleared();
+            envs.iter().for_each(|env| all.merge(env));
+            all
+        });
+        Self {
+            layers,
+            env: env.clone(),
+            ..settings
+        }
     }
 }
+
+/// By the addresses of their parts, so it must not outlive the layers that it is used with.
+#[derive(Default)]
+pub struct MergedEnvs(HashMap<Vec<usize>, Env>);

@@ -24,6 +24,8 @@ pub(super) struct Accounts {
     known: HashMap<(AccountKind, String), Lookup>,
     /// A lookup has not come back; no other is started behind it.
     hung: Arc<AtomicBool>,
+    /// How often an account was taken to exist for want of an answer.
+    pub guesses: u64,
 }
 
 impl Accounts {
@@ -37,7 +39,12 @@ impl Accounts {
 
     /// Without a clear no, the answer is yes: each run looks its user up again.
     pub fn exists(&mut self, kind: AccountKind, name: &str) -> bool {
-        name.parse::<u32>().is_ok() || self.look_up(kind, name) != Lookup::Missing
+        if name.parse::<u32>().is_ok() {
+            return true;
+        }
+        let lookup = self.look_up(kind, name);
+        self.guesses += u64::from(lookup == Lookup::Unknown);
+        lookup != Lookup::Missing
     }
 
     pub fn look_up(&mut self, kind: AccountKind, name: &str) -> Lookup {

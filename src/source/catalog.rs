@@ -1,6 +1,6 @@
 //! The files in force, and what each new look at the disk changes.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,11 +12,12 @@ use super::listing::{JOB_FILES, Listing};
 use super::names::{self, Files, Verdicts};
 use super::reader::Reader;
 use super::spool::Spool;
+use super::takeover::Takeover;
 use super::tracked::{Tracked, Verdict};
 use super::{GoodCopies, Interest, Scan, dialect, loose};
 use crate::config::HostSettings;
-use crate::crontab;
-use crate::job::{Diagnostic, Dialect, JobName};
+use crate::crontab::Succession;
+use crate::job::{Diagnostic, Dialect, JobName, Severity};
 use crate::layout::Layout;
 use crate::schedule::{Zone, Zones};
 use crate::sys::trust;
@@ -30,6 +31,9 @@ pub struct Catalog {
     zone_files: Vec<(PathBuf, Option<Stamp>)>,
     host: Tracked<HostSettings>,
     files: Files,
+    /// By place, for the crontabs whose bad lines may be edits of good ones.
+    successions: HashMap<String, Succession>,
+    takeover: Takeover,
     /// What the crontabs were last read in.
     dialect: Dialect,
     /// What the jobs were last composed with; `None` if they all have to be composed again.
@@ -82,6 +86,8 @@ impl Catalog {
             zone_files: Vec::new(),
             host,
             files,
+            successions: HashMap::new(),
+            takeover: Takeover::default(),
             dialect,
             basis: None,
             has_scanned: false,
@@ -132,6 +138,7 @@ impl Catalog {
         }
         let changed = self.settle(verdicts, &mut scan);
         self.compose(&changed, &mut scan);
+        self.takeover.advance(&self.files, &mut scan);
 
         let problems = self.files.values().flat_map(|file| &file.diagnostics);
         scan.diagnostics
@@ -192,7 +199,8 @@ impl Catalog {
     /// Gives a verdict on each job file and crontab that has to change.
     fn examine(&mut self, scan: &mut Scan) -> Verdicts {
         let layout = self.reader.layout.clone();
-        let runs_crontabs = self.crontabs.are_ours(&layout, scan);
+        let runs_crontabs = self.crontabs.are_ours(&layout, scan, &mut self.takeover);
+        scan.runs_crontabs = runs_crontabs;
         let mut listing = Listing::of_job_files(&layout, &mut scan.interest, &mut scan.diagnostics);
         if runs_crontabs {
             listing.add_crontabs(
@@ -226,6 +234,7 @@ impl Catalog {
             );
             verdicts.insert(place, verdict);
         }
+        scan.unlisted = unknown;
         verdicts.retain(|_, verdict| !matches!(verdict, Verdict::Keep));
         verdicts
     }
@@ -244,12 +253,18 @@ impl Catalog {
                 .map_or(&[][..], |version| &version.content.jobs);
             scan.removed
                 .extend(old_jobs.iter().map(|job| Arc::clone(&job.name)));
+            let mut succession = self.successions.remove(&place).unwrap_or_default();
             if let (Verdict::Replace(new, _), false) = (
                 &verdict,
-                old_jobs.is_empty() || place.starts_with(JOB_FILES),
+                (old_jobs.is_empty() && !succession.misses_lines()) || place.starts_with(JOB_FILES),
             ) {
+                let mut problems = file.diagnostics.iter();
+                let has_bad_lines = problems.any(|problem| problem.severity == Severity::Error);
                 scan.successors
-                    .extend(crontab::successors(old_jobs, &new.content.jobs));
+                    .extend(succession.next(old_jobs, &new.content.jobs, has_bad_lines));
+                if succession.misses_lines() {
+                    self.successions.insert(place.clone(), succession);
+                }
             }
             scan.copies
                 .extend(file.settle(verdict).map(|copy| (place.clone(), copy)));

@@ -8,7 +8,8 @@ use wildmatch::WildMatch;
 use super::names::Files;
 use super::reader::Reader;
 use crate::job::{
-    Definition, Diagnostic, Job, JobName, Layer, Origin, Setting, Settings, Severity, Source,
+    Definition, Diagnostic, Job, JobName, Layer, MergedEnvs, Origin, Setting, Settings, Severity,
+    Source,
 };
 use crate::schedule::{Schedule, Zone};
 
@@ -141,6 +142,7 @@ impl Basis {
             overrides: Overrides::new(&self.overrides),
             reader,
             shared: HashMap::new(),
+            envs: MergedEnvs::default(),
         };
         for (place, version) in versions() {
             let is_wanted = wanted(place);
@@ -187,6 +189,7 @@ struct Composer<'a> {
     reader: &'a mut Reader,
     /// By a job's own layer and the overrides that match it.
     shared: HashMap<(*const Layer, Vec<usize>), Arc<Settings>>,
+    envs: MergedEnvs,
 }
 
 impl Composer<'_> {
@@ -259,12 +262,13 @@ impl Composer<'_> {
                     Arc::clone(layer)
                 }
             });
-            Arc::new(Settings::from_layers(
+            Arc::new(Settings::sharing(
                 defaults
                     .into_iter()
                     .chain([Arc::clone(&definition.layer)])
                     .chain(overrides)
                     .collect(),
+                &mut self.envs,
             ))
         });
         Arc::clone(settings)
@@ -278,4 +282,33 @@ fn without_identity(layer: &Arc<Layer>) -> Arc<Layer> {
         .settings
         .retain(|setting| !matches!(setting, Setting::User(_) | Setting::Group(_)));
     Arc::new(layer)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::PermissionsExt;
+    use std::sync::Arc;
+
+    use crate::layout::Layout;
+    use crate::source::Catalog;
+    use crate::sys::files::make_folder;
+
+    #[test]
+    fn lines_under_one_override_share_their_merged_variables() {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in [
+            ("etc/crontab", "A=1\n@daily root :%1\n@daily root :%2\n"),
+            ("etc/cronward/jobs.d/a.toml", "[override.'*']\nenv.X = '1'"),
+        ] {
+            let path = root.path().join(path);
+            make_folder(path.parent().unwrap(), 0o755).unwrap();
+            fs::write(&path, text).unwrap();
+            fs::set_permissions(path, PermissionsExt::from_mode(0o644)).unwrap();
+        }
+
+        let jobs = Catalog::offline(Layout::new(root.path())).scan().jobs;
+        let [first, second] = [0, 1].map(|index| &jobs[index].settings.env.variables);
+        assert!(first.len() == 2 && Arc::ptr_eq(first, second));
+    }
 }

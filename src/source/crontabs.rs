@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Scan;
 use super::names::Files;
 use super::rival::{self, Claim};
+use super::{Scan, Takeover};
 use crate::job::{Diagnostic, Severity};
 use crate::layout::Layout;
 use crate::text::counted;
@@ -31,7 +31,7 @@ impl Crontabs {
         )
     }
 
-    pub fn are_ours(&mut self, layout: &Layout, scan: &mut Scan) -> bool {
+    pub fn are_ours(&mut self, layout: &Layout, scan: &mut Scan, takeover: &mut Takeover) -> bool {
         let is_enabled = scan.host.crontabs.enabled;
         let Self::Daemon { claim, .. } = self else {
             return is_enabled;
@@ -42,7 +42,9 @@ impl Crontabs {
         }
 
         match Claim::take(layout) {
-            Ok(taken) => (*claim, scan.takeover) = (Some(taken), layout.takeover_marker().exists()),
+            Ok(taken) => {
+                (*claim, *takeover) = (Some(taken), Takeover::read(&layout.takeover_marker()))
+            }
             Err(rival) => {
                 let _ = std::fs::write(layout.takeover_marker(), "");
                 (scan.rival, scan.interest.retry) = (Some(rival), true);

@@ -12,6 +12,7 @@ mod names;
 mod reader;
 mod rival;
 pub mod spool;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod tracked;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 
 pub use catalog::Catalog;
 pub use loose::{FileKind, check_files, host_settings, read_file};
+pub use takeover::Takeover;
 
 use crate::config::{HostId, HostSettings};
 use crate::job::{Diagnostic, Dialect, Job, JobName};
@@ -50,8 +52,14 @@ pub struct Scan {
     pub host_is_unknown: bool,
     pub zone: Zone,
     pub dialect: Dialect,
-    /// The crontabs have just passed from another cron to cronward, and all their jobs are in `jobs`.
-    pub takeover: bool,
+    /// The crontabs are switched on, and no other daemon has them.
+    pub runs_crontabs: bool,
+    /// Those of `jobs` whose crontabs have just passed from another cron to cronward.
+    pub taken_over: Vec<Arc<Job>>,
+    /// What is left of the takeover, if that has changed.
+    pub takeover_left: Option<Takeover>,
+    /// The kinds of file whose folder could not be read.
+    pub unlisted: Vec<&'static str>,
     /// Why the crontabs are another daemon's to run.
     pub rival: Option<String>,
     /// For each crontab line that was edited, its old name and its new one.

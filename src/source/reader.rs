@@ -103,18 +103,18 @@ impl Reader {
                 return file.refuse(warning);
             }
             Some(Lookup::Unknown) => {
-                interest.retry = true;
-                return file.reject(
-                    vec![Diagnostic::error(path, "cannot look up its user")],
-                    path,
-                );
+                return file.postpone(Diagnostic::error(path, "cannot look up its user"), interest);
             }
         };
 
-        let root = self.layout.root().to_owned();
+        let (root, guesses) = (self.layout.root().to_owned(), self.accounts.guesses);
         let verdict = file.examine(path, &root, rule, interest, &mut |copy| {
             self.jobs(place, copy, defaults, dialect)
         });
+        // Debian's cron ignored a whole file for one unknown user, so the takeover needs the answer.
+        if self.accounts.guesses != guesses && matches!(rule, Rule::SystemTable(_)) {
+            (file.is_unread, file.is_settled, interest.retry) = (true, false, true);
+        }
         file.diagnostics
             .iter_mut()
             .for_each(|diagnostic| diagnostic.owner = rule.owner());

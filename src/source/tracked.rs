@@ -15,6 +15,8 @@ pub(super) struct Tracked<T> {
     pub diagnostics: Vec<Diagnostic>,
     /// The file was last found to be the version in force, and only a change to it can change that.
     pub is_settled: bool,
+    /// A passing fault kept the last look from reading all that the file means.
+    pub is_unread: bool,
     stamp: Option<Stamp>,
 }
 
@@ -40,6 +42,7 @@ impl<T> Default for Tracked<T> {
             in_force: None,
             diagnostics: Vec::new(),
             is_settled: false,
+            is_unread: false,
             stamp: None,
         }
     }
@@ -75,6 +78,7 @@ impl<T: PartialEq> Tracked<T> {
             in_force: content.map(|content| copy.version(content)),
             diagnostics,
             is_settled,
+            is_unread: false,
             stamp: None,
         }
     }
@@ -87,6 +91,7 @@ impl<T: PartialEq> Tracked<T> {
         interest: &mut Interest,
         parse: Parse<'_, T>,
     ) -> Verdict<T> {
+        self.is_unread = false;
         let current = self
             .in_force
             .as_ref()
@@ -100,22 +105,12 @@ impl<T: PartialEq> Tracked<T> {
                 return self.refuse(Diagnostic::error(path, format!("not loaded: {why}")));
             }
             Found::Unreadable(why) => {
-                interest.retry = true;
-                return self.reject(
-                    vec![Diagnostic::error(
-                        path,
-                        format!("cannot read this file: {why}"),
-                    )],
-                    path,
-                );
+                let error = Diagnostic::error(path, format!("cannot read this file: {why}"));
+                return self.postpone(error, interest);
             }
             Found::BeingWritten => {
-                interest.retry = true;
                 let message = "not read yet: a program still has it open for writing";
-                return self.reject(
-                    vec![Diagnostic::new(Severity::Warning, path, message)],
-                    path,
-                );
+                return self.postpone(Diagnostic::new(Severity::Warning, path, message), interest);
             }
         };
 
@@ -159,7 +154,15 @@ impl<T: PartialEq> Tracked<T> {
         Verdict::Keep
     }
 
+    /// Rejects the file for a reason that can pass by itself.
+    pub fn postpone(&mut self, why: Diagnostic, interest: &mut Interest) -> Verdict<T> {
+        (self.is_unread, interest.retry) = (true, true);
+        let path = why.file.clone();
+        self.reject(vec![why], Path::new(&path))
+    }
+
     pub fn refuse(&mut self, why: Diagnostic) -> Verdict<T> {
+        self.is_unread = false;
         (self.diagnostics, self.is_settled) = (vec![why], false);
         if self.in_force.is_some() {
             Verdict::Unload
@@ -169,6 +172,7 @@ impl<T: PartialEq> Tracked<T> {
     }
 
     pub fn vanish(&mut self) -> Verdict<T> {
+        self.is_unread = false;
         (self.diagnostics, self.is_settled) = (Vec::new(), false);
         if self.in_force.is_some() {
             Verdict::Vanish

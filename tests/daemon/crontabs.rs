@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use crate::cases::cases;
 use crate::harness::*;
 
-const NEVER: &str = "0 0 30 2 *";
-const TABLE: &str = "etc/cron.d/t";
+pub const NEVER: &str = "0 0 30 2 *";
+pub const TABLE: &str = "etc/cron.d/t";
 
 pub fn me() -> String {
     User::from_uid(Uid::effective())
@@ -28,17 +28,17 @@ pub fn host_in(dialect: &str) -> Host {
 }
 
 /// A line of a system table that runs only when triggered.
-fn line(command: &str) -> String {
+pub fn line(command: &str) -> String {
     format!("{NEVER} {} {command}\n", me())
 }
 
-fn listed(host: &Host) -> Vec<Value> {
+pub fn listed(host: &Host) -> Vec<Value> {
     host.ctl(&["reload"]);
     host.json(&["list"]).as_array().unwrap().clone()
 }
 
 /// The commands in force, with a `!` before those that are paused.
-fn commands(host: &Host) -> Vec<String> {
+pub fn commands(host: &Host) -> Vec<String> {
     let shown = |job: &Value| {
         format!(
             "{}{}",
@@ -51,7 +51,7 @@ fn commands(host: &Host) -> Vec<String> {
     commands
 }
 
-fn name_of(host: &Host, command: &str) -> String {
+pub fn name_of(host: &Host, command: &str) -> String {
     listed(host)
         .iter()
         .find(|job| job["command"] == command)
@@ -62,7 +62,7 @@ fn name_of(host: &Host, command: &str) -> String {
 }
 
 /// Runs the one job of a table, waits for its keeper, and takes the mail that it sent.
-fn mail_of(host: &Host, table: &str) -> Option<String> {
+pub fn mail_of(host: &Host, table: &str) -> Option<String> {
     host.write(TABLE, table);
     host.ctl(&["reload"]);
     host.ctl(&["trigger", "-w", "cron.d/t:*"]);

@@ -12,5 +12,6 @@ mod harness;
 mod process;
 mod socket;
 mod stopping;
+mod succession;
 #[path = "../support/waiting.rs"]
 mod waiting;
