@@ -31,7 +31,15 @@ if [ "$1" = 1 ]; then
   if [ -e /usr/sbin/crond ]; then
     mkdir -p /var/lib/cronward && chmod 700 /var/lib/cronward
     : >/var/lib/cronward/takeover
+    case $(systemctl is-enabled crond.service 2>/dev/null) in
+    disabled | masked) systemctl is-active --quiet crond.service || : >/var/lib/cronward/stay-off ;;
+    esac
     systemctl disable --now crond.service >/dev/null 2>&1 || :
+  fi
+  own=$(grep -Es '^[[:space:]]*[0-9@]' /etc/anacrontab | grep -Ev 'run-parts /etc/cron[.](daily|weekly|monthly)[[:space:]]*$' || :)
+  if [ -n "$own" ]; then
+    echo "warning: cronward does not read /etc/anacrontab; move these jobs to /etc/cron.d:" >&2
+    echo "$own" >&2
   fi
 fi
 
@@ -47,7 +55,11 @@ if [ -e /var/lib/cronward/takeover ]; then
   cronctl check || :
 fi
 verb=try-restart
-if [ -e /var/lib/cronward/enable ]; then
+if [ -e /var/lib/cronward/stay-off ]; then
+  rm -f /var/lib/cronward/stay-off /var/lib/cronward/enable
+  echo "warning: crond was disabled or masked here, so cronward is not started and no job runs" >&2
+  echo "  to start it: systemctl enable --now cronward" >&2
+elif [ -e /var/lib/cronward/enable ]; then
   rm /var/lib/cronward/enable
   systemctl enable cronward.service || :
   verb=restart

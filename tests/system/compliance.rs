@@ -11,7 +11,7 @@ const DIFFERENCES: &[(&str, bool, bool, &str)] = &[
     (
         "table crlf-line",
         true,
-        true,
+        false,
         "a file with CRLF reads like a clean one",
     ),
     ("file bad-line", true, false, "a bad line costs only itself"),

@@ -22,6 +22,18 @@ fn sees_output(daemon: &mut Command, words: &str) {
 /// This tries what is committed, not the work tree.
 #[test]
 fn cargo_install_from_git_gives_programs_that_run_jobs_elsewhere() {
+    // Cargo takes one commit's build for another's. That of the dependencies can stay.
+    let target = Path::new(PROJECT).join("target/install");
+    for entry in fs::read_dir(target.join("debug/.fingerprint"))
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        if entry.file_name().to_string_lossy().starts_with("cronward-") {
+            fs::remove_dir_all(entry.path()).unwrap();
+        }
+    }
+
     let prefix = tempfile::tempdir().unwrap();
     let mut install = Command::new(env!("CARGO"));
     install
@@ -34,11 +46,7 @@ fn cargo_install_from_git_gives_programs_that_run_jobs_elsewhere() {
             "--root",
         ])
         .arg(prefix.path());
-    succeed(
-        install
-            .arg("--target-dir")
-            .arg(Path::new(PROJECT).join("target/install")),
-    );
+    succeed(install.arg("--target-dir").arg(target));
 
     let root = prefix.path().join("root");
     fs::create_dir_all(root.join("etc/cronward/jobs.d")).unwrap();

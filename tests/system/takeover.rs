@@ -9,7 +9,7 @@ const TABLES: &str = "cd /; find etc/crontab etc/cron.d var/spool/cron/crontabs 
 
 #[test]
 fn a_host_goes_from_cron_to_cronward_and_back_with_nothing_lost() {
-    // autolog depends on cron by name; it and sysstat bring files in /etc/cron.d.
+    // autolog depends on cron by name, and sysstat brings a file in /etc/cron.d.
     let host = Machine::boot(
         "takeover",
         DEBIAN_12,
@@ -20,7 +20,7 @@ fn a_host_goes_from_cron_to_cronward_and_back_with_nothing_lost() {
     host.write("/etc/cron.d/ignored", "* * * * * root touch /srv/woken");
     host.sh("useradd -m ann; chmod 1777 /srv; runuser -u ann crontab /srv/table; dpkg-deb -x /srv/cronward.deb /srv/unpacked");
     let before = host.sh(TABLES);
-    assert!(before.contains("cron.d/autolog") && before.contains("cron.d/sysstat"));
+    assert!(before.contains("cron.d/sysstat"));
     let minutes = || {
         host.read("/srv/minutes")
             .lines()
@@ -117,6 +117,18 @@ fn without_systemd_the_init_script_and_plain_cron_work_and_a_live_cron_keeps_the
     );
 }
 
+#[test]
+fn a_cron_that_was_switched_off_leaves_cronward_off() {
+    for verb in ["disable", "mask"] {
+        let host = Machine::boot("off", DEBIAN_12, &["cron"]);
+        host.sh(&format!("systemctl {verb} --now cron"));
+        assert!(host.install().contains("systemctl enable --now cronward"));
+        host.sh("apt-get install -y --reinstall /srv/cronward.deb");
+        assert!(!host.succeeds("systemctl is-active cronward || systemctl is-enabled cronward"));
+        host.sh("systemctl enable --now cronward; cronctl list 'etc/crontab:*'");
+    }
+}
+
 /// Debian's rpm can unpack it but not run its scripts for real, so those are only linted.
 #[test]
 fn the_rpm_holds_a_daemon_with_cronies_dialect_and_paths() {
@@ -138,6 +150,16 @@ fn the_rpm_holds_a_daemon_with_cronies_dialect_and_paths() {
     );
     sh(
         "for tag in PREIN POSTIN POSTTRANS PREUN; do rpm -qp --qf \"%{$tag}\" $RPM | shellcheck -s sh -; done",
+    );
+
+    std::fs::write(
+        root.path().join("anacrontab"),
+        "# 1 2 a b\nRANDOM_DELAY=45\n1\t5\tcron.daily\tnice run-parts /etc/cron.daily\n7 10 mine backup\n",
+    )
+    .unwrap();
+    assert!(
+        sh("rpm -qp --qf '%{PREIN}' $RPM | sed -n '/^  own=/,/^  fi/p' | sed s,/etc/anacrontab,anacrontab, | sh 2>&1")
+            .ends_with(":\n7 10 mine backup\n")
     );
 
     sh("command rpm --root $PWD --install --nodeps --noscripts $RPM");
