@@ -1,6 +1,6 @@
 //! The rest of a line: a command, and after an unescaped `%` its input.
 
-use super::Remark;
+use super::{Remark, is_blank};
 use crate::job::Dialect;
 
 /// The command as the shell gets it, and its standard input.
@@ -40,8 +40,29 @@ fn bare_percents(raw: &[u8]) -> impl Iterator<Item = usize> {
     })
 }
 
+/// Whether the end of the line is surely no part of what the shell runs.
+pub(super) fn ends_in_input_or_comment(raw: &[u8]) -> bool {
+    if bare_percents(raw).next().is_some() {
+        return true;
+    }
+    let (mut quote, mut starts_word, mut bytes) = (None, true, raw.iter());
+    while let Some(byte) = bytes.next() {
+        match (quote, *byte) {
+            (None, b'#') if starts_word => return true,
+            (None, b'\'' | b'"' | b'`') => quote = Some(*byte),
+            (None, b'$') if bytes.as_slice().starts_with(b"{") => quote = Some(b'}'),
+            (Some(close), _) if close == *byte => quote = None,
+            (None | Some(b'"' | b'`' | b'}'), b'\\') => drop(bytes.next()),
+            _ => {}
+        }
+        starts_word = is_blank(byte) || b";&".contains(byte);
+    }
+    false
+}
+
 /// Says so if the `%` that ends the command at `line[start..]` was surely not meant to: it follows
-/// a `+` or a digit, or leaves a quote or parenthesis open.
+/// a `+` or a digit, leaves a quote or parenthesis open, starts a URL's escape, or shares its line
+/// with a `\%`.
 pub(super) fn warning(line: &[u8], start: usize) -> Option<Remark> {
     let raw = &line[start..];
     let command = &raw[..bare_percents(raw).next()?];
@@ -49,7 +70,16 @@ pub(super) fn warning(line: &[u8], start: usize) -> Option<Remark> {
     let is_open = b"'\"`".iter().any(|quote| count(*quote) % 2 == 1)
         || count(b'(') > count(b')')
         || count(b'{') > count(b'}');
+    let input = &raw[command.len() + 1..];
+    let is_in_url = match input {
+        // A word, such as "Dear".
+        [_, _, _, ..] if input[..3].iter().all(u8::is_ascii_alphabetic) => false,
+        [high, low, ..] => high.is_ascii_hexdigit() && low.is_ascii_hexdigit(),
+        _ => false,
+    };
     if !is_open
+        && !is_in_url
+        && !raw.windows(2).any(|pair| pair == b"\\%")
         && !command
             .last()
             .is_some_and(|last| *last == b'+' || last.is_ascii_digit())

@@ -128,8 +128,8 @@ struct Reader<'a> {
     cursor: Cursor<'a>,
     set: u64,
     up_to_sunday: u64,
-    /// The first range that runs backwards: where it is, and its ends.
-    reversed: Option<(Range<usize>, u32, u32)>,
+    /// The first range that runs backwards: where it is, its ends and its step.
+    reversed: Option<(Range<usize>, u32, u32, u32)>,
 }
 
 impl Reader<'_> {
@@ -185,7 +185,7 @@ impl Reader<'_> {
             self.up_to_sunday |= values(7);
         } else if first > last {
             self.reversed
-                .get_or_insert((start..self.cursor.at, first, last));
+                .get_or_insert((start..self.cursor.at, first, last, step));
         }
         self.set |= values(last);
         Ok(())
@@ -235,9 +235,19 @@ impl Reader<'_> {
     fn warning(&self, line: &[u8], span: Range<usize>) -> Option<Remark> {
         let text = |bytes| String::from_utf8_lossy(bytes);
         let (min, max) = self.field.bounds();
-        if let Some((range, first, last)) = &self.reversed {
+        if let Some((range, first, last, step)) = &self.reversed {
             let range = span.start + range.start..span.start + range.end;
             let both = match (self.field, *last) {
+                _ if *step > 1 => {
+                    let cycle = if self.field == Field::Weekday {
+                        7
+                    } else {
+                        max + 1 - min
+                    };
+                    let values = (*first..=last + cycle).step_by(*step as usize);
+                    let values = values.map(|value| (min + (value - min) % cycle).to_string());
+                    values.collect::<Vec<_>>().join(",")
+                }
                 (Field::Weekday, 0) => format!("{first}-7"),
                 _ => format!("{first}-{max},{min}-{last}"),
             };

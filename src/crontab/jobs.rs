@@ -1,19 +1,18 @@
 //! A table's lines as job definitions. A bad line costs only itself.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
-
 use super::line::{Entry, Item, Line, lines};
-use super::variable::Variable;
+use super::names::{Assignments, Names};
+use super::variable::{self, Variable};
 use super::{Remark, Table, command, mail, takeover};
 use crate::config::{AccountKind, Context, JobFile, Reading};
 use crate::job::{
     Account, Command, CronLine, Definition, Diagnostic, Dialect, Env, Input, Layer, Overlap,
     Setting, Severity, Shell,
 };
-use crate::schedule::Schedule;
+use crate::schedule::{Schedule, Zone};
 use crate::text::Text;
 
 const MAX_USER_JOBS: usize = 10_000;
@@ -22,6 +21,7 @@ const MAX_VARIABLES: usize = 1000;
 /// Each assignment after a job makes another copy of the variables. This bounds all copies together.
 const MAX_COPIED: usize = 250_000;
 const MAX_DIAGNOSTICS: usize = 100;
+const MAX_WARNINGS: usize = MAX_DIAGNOSTICS / 2;
 
 pub(super) type Variables = Arc<BTreeMap<Text, Option<Text>>>;
 
@@ -34,6 +34,8 @@ struct Found<'a> {
     number: u32,
     entry: Entry<'a>,
     variables: Variables,
+    assignments: Assignments,
+    zone: Option<Zone>,
     /// Why the old cron was not running this line, the rest of the file aside.
     dormant: Option<String>,
 }
@@ -42,6 +44,8 @@ struct Reader<'a, 'c> {
     table: &'a Table<'a>,
     context: &'a mut Context<'c>,
     variables: Variables,
+    assignments: Assignments,
+    zone: Option<Zone>,
     copied: usize,
     found: Vec<Found<'a>>,
     diagnostics: Vec<Diagnostic>,
@@ -58,6 +62,8 @@ pub fn read_table(table: &Table<'_>, text: &[u8], context: &mut Context<'_>) -> 
         table,
         context,
         variables: Variables::default(),
+        assignments: Assignments::default(),
+        zone: None,
         copied: 0,
         found: Vec::new(),
         diagnostics: Vec::new(),
@@ -143,6 +149,8 @@ impl<'a> Reader<'a, '_> {
                     number,
                     entry,
                     variables: Arc::clone(&self.variables),
+                    assignments: self.assignments.at_job(),
+                    zone: self.zone.clone(),
                     dormant,
                 });
             }
@@ -157,7 +165,7 @@ impl<'a> Reader<'a, '_> {
         for (severity, remark, room) in errors.chain(
             warnings
                 .into_iter()
-                .map(|warning| (Severity::Warning, warning, MAX_DIAGNOSTICS / 2)),
+                .map(|warning| (Severity::Warning, warning, MAX_WARNINGS)),
         ) {
             if self.diagnostics.len() < room {
                 self.diagnostics
@@ -192,7 +200,8 @@ impl<'a> Reader<'a, '_> {
         } else {
             0
         };
-        Arc::make_mut(&mut self.variables).insert(name.into(), Some(value.into()));
+        let old = Arc::make_mut(&mut self.variables).insert(name.into(), Some(value.into()));
+        self.assignments.add(name, value, old.flatten());
 
         let (text, dialect) = (String::from_utf8_lossy(value), self.table.dialect);
         let remark = |message: &str| Remark::new(0..line.text.len(), message);
@@ -221,12 +230,12 @@ impl<'a> Reader<'a, '_> {
                     self.table.place
                 )),
             ),
-            (b"CRON_TZ", Dialect::Cronie) if !value.is_empty() => self
-                .context
-                .zones
-                .as_variable(&text)
-                .err()
-                .map(|error| remark("these jobs follow UTC").help(error)),
+            (b"CRON_TZ", Dialect::Cronie) => {
+                let (zone, error) = variable::zone(value, self.context.zones);
+                self.zone = zone;
+                let error = error.filter(|_| self.diagnostics.len() < MAX_WARNINGS);
+                error.map(|error| remark("these jobs follow UTC").help(error.to_string()))
+            }
             (b"RANDOM_DELAY", Dialect::Cronie) if random_delay(value).is_none() => Some(
                 remark("this RANDOM_DELAY is ignored")
                     .help("write a number of minutes, up to 1440"),
@@ -240,7 +249,9 @@ impl<'a> Reader<'a, '_> {
             .ignored
             .take()
             .map(|why| format!("cron was ignoring this file ({why})"));
-        let (mut names, mut repeats) = (HashSet::new(), HashMap::<u64, u64>::new());
+        let lines = self.found.iter();
+        let mut names =
+            Names::among(lines.map(|found| (found.entry.hash, found.assignments.block)));
         let mut layers = HashMap::new();
         let mut jobs = Vec::with_capacity(self.found.len());
         for found in std::mem::take(&mut self.found) {
@@ -248,24 +259,18 @@ impl<'a> Reader<'a, '_> {
                 number,
                 entry,
                 variables,
+                assignments,
                 ..
             } = &found;
             let (script, input) = command::split(entry.command, self.table.dialect);
 
-            // Identical lines, and the rare two that share six digits, are told apart in order.
-            let repeat = repeats.entry(entry.hash).or_default();
-            let mut suffixes = std::iter::repeat_with(|| {
-                *repeat += 1;
-                xxh3_64_with_seed(&entry.hash.to_le_bytes(), *repeat) & 0xff_ffff
-            });
-            let suffix = suffixes
-                .find(|suffix| names.insert(*suffix))
-                .unwrap_or_default();
-
+            let suffix = names.next(entry.hash, assignments.block);
             let line = CronLine {
                 dialect: self.table.dialect,
                 is_quiet: entry.is_quiet,
                 mails_only_failures: entry.mails_only_failures,
+                variables_hash: assignments.all,
+                last_assignment_hash: assignments.last,
                 dormant: ignored.clone().or(found.dormant.clone()),
             };
             let user = entry
@@ -278,7 +283,7 @@ impl<'a> Reader<'a, '_> {
             let layer = layers
                 .entry((Arc::as_ptr(variables), user, input, line))
                 .or_insert_with_key(|(_, user, input, line)| {
-                    Arc::new(self.layer(variables, user, input, line.clone()))
+                    Arc::new(found.layer(user, input, line.clone()))
                 });
 
             let schedule = Schedule::of(
@@ -301,7 +306,20 @@ impl<'a> Reader<'a, '_> {
         }
     }
 
-    fn layer(&mut self, variables: &Variables, user: &str, input: &[u8], line: CronLine) -> Layer {
+    /// In seconds. cronie draws its one factor at each start; here it is fixed for the host, so
+    /// that a restart neither repeats nor skips a run.
+    fn delay(&self, variables: &Variables) -> u32 {
+        let most =
+            variable(variables, "RANDOM_DELAY").filter(|_| self.table.dialect == Dialect::Cronie);
+        let thousandths = (self.context.host.seed("RANDOM_DELAY") % 1000) as u32;
+        most.and_then(|most| random_delay(most.as_bytes()))
+            .map_or(0, |most| most * thousandths / 1000 * 60)
+    }
+}
+
+impl Found<'_> {
+    fn layer(&self, user: &str, input: &[u8], line: CronLine) -> Layer {
+        let variables = &self.variables;
         let mut settings = vec![
             Setting::User(Some(Account(user.into()))),
             Setting::Overlap(Overlap::Allow),
@@ -315,8 +333,9 @@ impl<'a> Reader<'a, '_> {
             variable(variables, "SHELL").map(|shell| Setting::Shell(Shell::at(shell.clone()))),
         );
         settings.extend(
-            zone(variables, self.table.dialect, self.context)
-                .map(|zone| Setting::Timezone(Some(zone))),
+            self.zone
+                .as_ref()
+                .map(|zone| Setting::Timezone(Some(zone.name().into()))),
         );
         Layer {
             settings,
@@ -325,34 +344,6 @@ impl<'a> Reader<'a, '_> {
             ..Layer::default()
         }
     }
-
-    /// In seconds. cronie draws its one factor at each start; here it is fixed for the host, so
-    /// that a restart neither repeats nor skips a run.
-    fn delay(&self, variables: &Variables) -> u32 {
-        let most =
-            variable(variables, "RANDOM_DELAY").filter(|_| self.table.dialect == Dialect::Cronie);
-        let thousandths = (self.context.host.seed("RANDOM_DELAY") % 1000) as u32;
-        most.and_then(|most| random_delay(most.as_bytes()))
-            .map_or(0, |most| most * thousandths / 1000 * 60)
-    }
-}
-
-/// The zone that `CRON_TZ` sets. The C library takes an unknown one for UTC.
-pub(super) fn zone(
-    variables: &Variables,
-    dialect: Dialect,
-    context: &mut Context<'_>,
-) -> Option<String> {
-    let name = variable(variables, "CRON_TZ")
-        .filter(|name| dialect == Dialect::Cronie && !name.as_bytes().is_empty())?;
-    Some(
-        context
-            .zones
-            .as_variable(&name.lossy())
-            .unwrap_or_default()
-            .name()
-            .into(),
-    )
 }
 
 fn random_delay(value: &[u8]) -> Option<u32> {

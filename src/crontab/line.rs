@@ -13,6 +13,9 @@ use crate::text::BYTE_ORDER_MARK;
 /// The kernel's limit on one argument or variable, less its closing NUL.
 const MAX_LINE: usize = 128 * 1024 - 1;
 
+/// No other cron has this error.
+pub(super) const HIDES_LINES: &str = "bad line: it holds several, ended by CR alone";
+
 pub(super) struct Line<'a> {
     pub number: u32,
     /// Without a byte-order mark or line end.
@@ -49,6 +52,7 @@ pub(super) fn lines<'a>(
     table: &Table<'_>,
     seed: u64,
 ) -> impl Iterator<Item = Line<'a>> {
+    let has_newlines = text.contains(&b'\n');
     text.split_inclusive(|byte| *byte == b'\n')
         .zip(1..)
         .map(move |(saved, number)| {
@@ -65,7 +69,7 @@ pub(super) fn lines<'a>(
                 number,
                 text,
                 saved,
-                item: item(text, table, seed, &mut warnings),
+                item: item(text, has_newlines, table, seed, &mut warnings),
                 warnings,
             }
         })
@@ -73,6 +77,7 @@ pub(super) fn lines<'a>(
 
 fn item<'a>(
     line: &'a [u8],
+    has_newlines: bool,
     table: &Table<'_>,
     seed: u64,
     warnings: &mut Vec<Remark>,
@@ -80,16 +85,16 @@ fn item<'a>(
     let first = line.iter().find(|byte| !is_space(byte));
     // A comment that holds the rest of the file would hide every job without a word.
     let hides_lines = || {
-        line.windows(2)
-            .any(|pair| pair[0] == b'\r' && (pair[1].is_ascii_digit() || b"*@".contains(&pair[1])))
+        let mut rests = line.split(|byte| *byte == b'\r').skip(1);
+        rests.any(|rest| match has_newlines {
+            true => matches!(entry(rest, table, seed, &mut Vec::new()), Ok(Item::Job(_))),
+            false => matches!(rest, [b'0'..=b'9' | b'*' | b'@', ..]),
+        })
     };
     match first {
         None => return Ok(Item::Blank),
         Some(_) if hides_lines() => {
-            return Err(
-                Remark::new(0..0, "bad line: it holds several, ended by CR alone")
-                    .help("save the file with Unix line ends"),
-            );
+            return Err(Remark::new(0..0, HIDES_LINES).help("save the file with Unix line ends"));
         }
         Some(b'#') => return Ok(Item::Comment),
         Some(_) if line.contains(&0) => {

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use toml::Value;
 
 use super::fields::{FIELDS, Timing};
-use super::jobs::{Variables, variable, zone};
+use super::jobs::{Variables, variable};
 use super::line::{Entry, Item, lines};
 use super::{Table, command};
 use crate::config::Context;
 use crate::job::{Dialect, check_name};
-use crate::schedule::{Form, Pattern, Schedule, Zones};
+use crate::schedule::{Form, Pattern, Schedule, Zone, Zones};
 use crate::text::printable;
 
 /// Programs that only set the scene for the one that the job is about.
@@ -49,7 +49,7 @@ pub fn migrate(table: &Table<'_>, text: &[u8], context: &mut Context<'_>) -> (St
     (format!("{}\n", out.trim_end()), left_out)
 }
 
-/// `None` if something in it is not UTF-8, which TOML has to be.
+/// `None` if something in it is not UTF-8, which TOML has to be, or if its zone has no name.
 fn job(
     table: &Table<'_>,
     entry: &Entry<'_>,
@@ -75,6 +75,18 @@ fn job(
         }
     }
 
+    let zone = variable(variables, "CRON_TZ")
+        .filter(|_| table.dialect == Dialect::Cronie)
+        .and_then(|value| super::variable::zone(value.as_bytes(), context.zones).0);
+    let zone = match zone {
+        Some(zone) => Some(iana_name(&zone, context.zones)?),
+        None => None,
+    };
+    // A blank after a backslash is part of the last word.
+    let command = Some(script.trim_end_matches([' ', '\t']))
+        .filter(|command| !command.ends_with('\\'))
+        .unwrap_or(&script);
+
     let user = entry
         .user
         .as_ref()
@@ -82,12 +94,9 @@ fn job(
         .or(table.user);
     let keys = [
         ("schedule", Some(expression(&entry.timing).into())),
-        (
-            "timezone",
-            zone(variables, table.dialect, context).map(Value::from),
-        ),
+        ("timezone", zone.map(Value::from)),
         ("user", user.map(Value::from)),
-        ("command", Some(script.trim_end_matches([' ', '\t']).into())),
+        ("command", Some(command.into())),
         ("stdin", (!input.is_empty()).then(|| input.into())),
         (
             "shell",
@@ -117,6 +126,17 @@ fn job(
         out += "# RANDOM_DELAY no longer applies: H in the schedule spreads jobs instead.\n";
     }
     Some(out + "\n")
+}
+
+/// A job file takes no rules such as `JST-9`, but a fixed number of hours has a name too.
+fn iana_name(zone: &Zone, zones: &mut Zones) -> Option<String> {
+    const WEEK: i64 = 7 * 86_400;
+
+    let offset = zone.offset(0);
+    let is_fixed = offset % 3600 == 0 && (1..53).all(|week| zone.offset(week * WEEK) == offset);
+    let fixed = is_fixed.then(|| format!("Etc/GMT{:+}", -offset / 3600));
+    let named = zones.find(zone.name()).or_else(|| zones.find(&fixed?))?;
+    Some(named.name().into())
 }
 
 /// The schedule as it is written, if a job file reads it the same; otherwise spelt out.

@@ -8,6 +8,7 @@ mod jobs;
 mod line;
 pub mod mail;
 mod migrate;
+mod names;
 mod succession;
 mod takeover;
 #[cfg(test)]

@@ -49,11 +49,21 @@ impl Succession {
     }
 }
 
+/// Of several lines with one command, those under the same variables belong together.
 fn pair_by_command<'a>(
     gone: &mut Vec<Odd<'a>>,
     added: &mut Vec<Odd<'a>>,
 ) -> Vec<(JobName, JobName)> {
-    pair_by(gone, added, |(job, _)| &job.command)
+    let mut pairs = pair_by(gone, added, |(job, _)| {
+        let line = job.layer.cron.as_ref();
+        (&job.command, line.map(|line| line.variables_hash))
+    });
+    pairs.extend(pair_by(gone, added, |(job, _)| {
+        let line = job.layer.cron.as_ref();
+        (&job.command, line.map(|line| line.last_assignment_hash))
+    }));
+    pairs.extend(pair_by(gone, added, |(job, _)| &job.command));
+    pairs
 }
 
 fn odd_lines<'a>(these: &'a [Definition], others: &[Definition]) -> Vec<Odd<'a>> {

@@ -1,12 +1,12 @@
 //! Where the cron before cronward read a table more strictly, and so silently ran less of it.
 
-use super::Table;
-use super::is_blank;
-use super::line::{Entry, Item, Line};
+use super::line::{Entry, HIDES_LINES, Item, Line};
+use super::{Table, command, is_blank, variable};
 use crate::job::Dialect;
 use crate::text::BYTE_ORDER_MARK;
 
 const DEBIAN_MAX_COMMAND: usize = 998;
+const DEBIAN_MAX_VARIABLE: usize = 998;
 const DEBIAN_MAX_LINES: u32 = 10_003;
 
 /// What the old cron had against a line. Debian's then ignored the whole file, cronie that line.
@@ -14,6 +14,7 @@ pub(super) fn rejection(line: &Line<'_>, table: &Table<'_>) -> Option<String> {
     let is_debian = table.dialect == Dialect::Debian;
     let has_content = matches!(line.item, Ok(Item::Job(_) | Item::Variable(_)));
     let fault = match &line.item {
+        Err(fault) if fault.message == HIDES_LINES => return None,
         Err(fault) => fault.message.split(':').next().unwrap_or_default(),
         _ if line.saved.starts_with(BYTE_ORDER_MARK) => "it starts with a byte-order mark",
         _ if has_content && !line.saved.ends_with(b"\n") => "it does not end in a newline",
@@ -30,6 +31,9 @@ pub(super) fn rejection(line: &Line<'_>, table: &Table<'_>) -> Option<String> {
         Ok(Item::Variable(variable)) if variable.is_bare && !(table.took_bare_variables)() => {
             "its value is empty and not in quotes"
         }
+        Ok(Item::Variable(_)) if loses_its_quote(line.text) => {
+            "its variable is in quotes and over 998 bytes long"
+        }
         Ok(Item::Job(entry)) if entry.command.len() > DEBIAN_MAX_COMMAND => {
             "its command is over 998 bytes long"
         }
@@ -39,17 +43,21 @@ pub(super) fn rejection(line: &Line<'_>, table: &Table<'_>) -> Option<String> {
     Some(format!("line {}: {fault}", line.number))
 }
 
+/// Debian's cron cuts a long assignment short before it reads it.
+fn loses_its_quote(line: &[u8]) -> bool {
+    let kept = line.trim_ascii_start().get(..DEBIAN_MAX_VARIABLE);
+    kept.is_some_and(|kept| variable::read(kept, Dialect::Debian).is_none())
+}
+
 /// Why a line that the old cron did read came to nothing.
 pub(super) fn futility(
     line: &Line<'_>,
     entry: &Entry<'_>,
     shell: Option<&[u8]>,
 ) -> Option<&'static str> {
-    // Cron left the CR in the command, where it spoils the name of a lone program, or a `2>&1`.
-    let is_spoilt = !entry.command.iter().any(|byte| b" \t%".contains(byte))
-        || matches!(entry.command, [.., b'>', b'&', b'1' | b'2']);
-    if line.saved.ends_with(b"\r\n") && is_spoilt {
-        Some("cron took the CR at the end of the line as part of the command, which then failed")
+    // Cron left the CR in the command, where it spoils the last word.
+    if line.saved.ends_with(b"\r\n") && !command::ends_in_input_or_comment(entry.command) {
+        Some("cron took the CR at the end of the line as part of the command")
     } else if shell.is_some_and(|shell| !shell.contains(&b'/')) {
         Some("cron could not find its SHELL, which is not a full path")
     } else {

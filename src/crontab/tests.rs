@@ -1,3 +1,5 @@
+mod quirks;
+
 use super::*;
 use crate::config::{Context, HostId, JobFile, Reading, read_job_file};
 use crate::job::Dialect::{Cronie, Debian};
@@ -111,6 +113,11 @@ fn a_bad_line_costs_only_itself_and_says_what_is_wrong() {
 fn a_line_that_is_surely_not_what_was_meant_gets_the_line_that_would_be() {
     for (line, mended) in [
         ("0 22-2 * * * x", "0 22-23,0-2 * * * x"),
+        ("0 22-2/2 * * * x", "0 22,0,2 * * * x"),
+        ("0 0 * nov-mar/2 * x", "0 0 * 11,1,3 * x"),
+        ("0 0 * * fri-tue/2 x", "0 0 * * 5,0,2 x"),
+        ("@daily date +\\%F_%H", "date +\\%F_\\%H"),
+        ("@daily curl http://x/?q=a%20b", "?q=a\\%20b"),
         ("0 6 * * sat-sun x", "0 6 * * 6-7 x"),
         ("0 6 * * 1#1 x", "0 6 */32,1-7 * 1 x"),
         ("0 6 * * 0#2 x", "0 6 8-14 * */7 x"),
@@ -153,8 +160,8 @@ fn what_the_old_cron_was_not_running_is_dormant() {
         ("@daily b 1", [true, true], [false, true]),
         ("61 * * * * bad\n@daily b 1\n", [true, true], [false, false]),
         ("MAILTO=\n@daily b 1\n", [true, true], [false, false]),
-        ("\r\n@daily b 1\r\n", [true, true], [false, false]),
-        ("@daily b 1\r\n", [false, false], [false, false]),
+        ("\r\n@daily b 1\n", [true, true], [false, false]),
+        ("@daily b 1\r\n", [false, true], [false, true]),
         ("@daily /bin/b\r\n", [false, true], [false, true]),
         ("\u{feff}@daily b 1\n", [true, true], [false, true]),
         ("SHELL=bash\n@daily b 1\n", [false, true], [false, true]),

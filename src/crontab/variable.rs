@@ -2,6 +2,7 @@
 
 use super::{Cursor, is_space};
 use crate::job::Dialect;
+use crate::schedule::{UnknownZone, Zone, Zones};
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Variable<'a> {
@@ -40,6 +41,19 @@ pub(super) fn read(line: &[u8], dialect: Dialect) -> Option<Variable<'_>> {
         value,
         is_bare,
     })
+}
+
+/// The zone that cronie's `CRON_TZ` sets, unless it is the host's. The C library takes an unknown
+/// one for UTC.
+pub(super) fn zone(value: &[u8], zones: &mut Zones) -> (Option<Zone>, Option<UnknownZone>) {
+    let name = String::from_utf8_lossy(value);
+    if Zones::means_host(&name) {
+        return (None, None);
+    }
+    match zones.as_variable(&name) {
+        Ok(zone) => (Some(zone), None),
+        Err(error) => (Some(Zone::utc()), Some(error)),
+    }
 }
 
 /// `None` if no quote opens here; `Some(None)` if it is never closed.

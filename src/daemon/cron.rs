@@ -46,7 +46,7 @@ impl Daemon {
             Some(value) => mail::recipients(value, line.dialect)?,
             None => user.clone(),
         };
-        if to.is_empty() || to.starts_with('-') {
+        if to.is_empty() || to.starts_with('-') || !self.cron_options.sends_mail() {
             return None;
         }
 
@@ -92,7 +92,10 @@ impl Daemon {
             ),
             header(
                 "Content-Transfer-Encoding",
-                variable("CONTENT_TRANSFER_ENCODING").unwrap_or(b"8bit"),
+                // With `auto`, Debian's cron chooses the encoding.
+                variable("CONTENT_TRANSFER_ENCODING")
+                    .filter(|encoding| !matches!(*encoding, b"auto" | b""))
+                    .unwrap_or(b"8bit"),
             ),
         ];
         if line.dialect == Dialect::Cronie {
@@ -102,8 +105,16 @@ impl Daemon {
             ]);
         }
 
+        let mailer = self
+            .cron_options
+            .mailer
+            .filter(|mailer| !mailer.trim().is_empty());
         Some(Mail {
-            arguments: arguments.split(' ').map(String::from).collect(),
+            arguments: mailer
+                .unwrap_or(&arguments)
+                .split_ascii_whitespace()
+                .map(String::from)
+                .collect(),
             headers,
             only_on_failure: line.mails_only_failures,
             waits_for_background: line.dialect == Dialect::Cronie,

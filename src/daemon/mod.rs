@@ -4,6 +4,7 @@ mod api;
 mod callers;
 mod conclusion;
 mod cron;
+mod cron_options;
 mod detach;
 mod files;
 mod launcher;
@@ -21,7 +22,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, ValueEnum};
+use clap::{Parser, ValueEnum};
+use cron_options::CronOptions;
 use tokio::sync::Notify;
 
 use crate::config::HostSettings;
@@ -49,24 +51,6 @@ pub struct Options {
 
     #[command(flatten)]
     cron: CronOptions,
-}
-
-/// Those of cron, for scripts that call it and for EXTRA_OPTS in /etc/default/cron.
-#[derive(Args, Clone, Copy)]
-#[command(next_help_heading = "Options of cron")]
-struct CronOptions {
-    /// Stay in the foreground, even when called as cron or crond
-    #[arg(short = 'f')]
-    foreground: bool,
-    /// What to log about crontab jobs, as a sum: 1 starts, 2 ends, 4 failures, 8 process ids
-    #[arg(short = 'L', value_name = "LEVEL")]
-    log_level: Option<u8>,
-    /// Take the names in /etc/cron.d by the rules of the LSB
-    #[arg(short = 'l')]
-    lsb_names: bool,
-    /// Put the full host name in the subject of mail; when called as crond, the same as -f
-    #[arg(short = 'n')]
-    full_host_name: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -166,10 +150,16 @@ pub fn main() -> ExitCode {
     options.cron.foreground |=
         called_as("crond") && std::mem::take(&mut options.cron.full_host_name);
 
+    if let Some(why) = options.cron.refusal() {
+        eprintln!("cronward: {why}");
+        return ExitCode::from(2);
+    }
+
     let layout = options.root.layout();
     let serve = |target, on_ready: &mut dyn FnMut()| {
         crate::sys::use_one_heap();
         log::start(target);
+        options.cron.warnings().for_each(log::warning);
         let result =
             startup::run(layout, target, &options, on_ready).inspect_err(|error| log::error(error));
         result.iter().for_each(|()| log::info("stopped"));

@@ -48,6 +48,9 @@ pub struct CronLine {
     /// Its runs stay out of the log.
     pub is_quiet: bool,
     pub mails_only_failures: bool,
+    /// These two tell which of several lines with one command an edited line was.
+    pub variables_hash: u64,
+    pub last_assignment_hash: u64,
     /// Why the cron before cronward would not have been running it.
     pub dormant: Option<String>,
 }

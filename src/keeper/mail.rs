@@ -42,12 +42,19 @@ impl Body {
     }
 }
 
-/// The one below `root`, or else the host's.
-fn mailer(root: &Path) -> Option<PathBuf> {
+/// The program and its arguments. Those that start with an option are for sendmail: the one below
+/// `root`, or else the host's.
+fn mailer<'a>(root: &Path, mail: &'a Mail) -> Option<(PathBuf, &'a [String])> {
+    if let [program, arguments @ ..] = &mail.arguments[..]
+        && !program.starts_with('-')
+    {
+        return Some((program.into(), arguments));
+    }
     [root, Path::new("/")]
         .into_iter()
         .flat_map(|root| MAILERS.map(|mailer| root.join(mailer)))
         .find(|mailer| mailer.exists())
+        .map(|mailer| (mailer, &mail.arguments[..]))
 }
 
 /// Sends the mail, if one is due, and logs what became of it.
@@ -75,7 +82,7 @@ pub(super) fn deliver(
     };
 
     let kept = format!("the output is in `cronctl logs {}`", spec.run);
-    let Some(mailer) = mailer(&spec.root) else {
+    let Some((mailer, arguments)) = mailer(&spec.root, mail) else {
         return log.say(format!("(CRON) info (No MTA installed; {kept})"));
     };
     let suffix = if has_failed && log.marks_failures() {
@@ -83,7 +90,7 @@ pub(super) fn deliver(
     } else {
         ""
     };
-    let trouble = match send(&mailer, mail, suffix, &body, identity)
+    let trouble = match send(&mailer, arguments, mail, suffix, &body, identity)
         .map(|mailer| watch.until_exit_of(mailer, PATIENCE))
     {
         Ok(status) if status.success() => return,
@@ -100,6 +107,7 @@ pub(super) fn deliver(
 /// Starts the mailer with the whole message as its input, so that nothing has to feed it.
 fn send(
     mailer: &Path,
+    arguments: &[String],
     mail: &Mail,
     subject_suffix: &str,
     body: &Body,
@@ -134,7 +142,7 @@ fn send(
 
     let mut command = Command::new(mailer);
     command
-        .args(&mail.arguments)
+        .args(arguments)
         .stdin(message)
         .stdout(Stdio::null())
         .stderr(Stdio::null());

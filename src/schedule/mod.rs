@@ -19,7 +19,7 @@ pub use fields::{Field, nickname};
 pub use pattern::Pattern;
 pub use time::{Span, Timestamp};
 pub use timeline::Timeline;
-pub use zone::{Zone, Zones};
+pub use zone::{UnknownZone, Zone, Zones};
 
 /// The longest expression, in bytes.
 pub const MAX_EXPRESSION: usize = 1024;

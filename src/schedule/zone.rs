@@ -12,6 +12,7 @@ use super::Timestamp;
 
 const DAY: i64 = 86_400;
 const LOCALTIME: &str = "/etc/localtime";
+const ZONEINFO: &str = "/usr/share/zoneinfo/";
 
 /// A named set of clock rules. Cheap to clone.
 #[derive(Clone, PartialEq)]
@@ -126,6 +127,16 @@ impl fmt::Debug for Zone {
     }
 }
 
+/// A name that is no zone's. Showing it looks for the nearest one, which is slow.
+#[derive(Debug)]
+pub struct UnknownZone(String);
+
+impl fmt::Display for UnknownZone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&unknown(&self.0))
+    }
+}
+
 /// Reads zones from tzdata, each once. Make a new one to see changed files.
 pub struct Zones {
     folder: PathBuf,
@@ -134,7 +145,7 @@ pub struct Zones {
 
 impl Default for Zones {
     fn default() -> Self {
-        Self::in_folder(env::var_os("TZDIR").map_or("/usr/share/zoneinfo".into(), PathBuf::from))
+        Self::in_folder(env::var_os("TZDIR").map_or(ZONEINFO.into(), PathBuf::from))
     }
 }
 
@@ -148,8 +159,13 @@ impl Zones {
 
     /// The zone with this IANA name, in any letter case.
     pub fn get(&mut self, name: &str) -> Result<Zone, String> {
+        self.find(name).ok_or_else(|| unknown(name))
+    }
+
+    /// Like [`Self::get`], without the cost of saying what is wrong.
+    pub fn find(&mut self, name: &str) -> Option<Zone> {
         if let Some(zone) = self.known.get(name) {
-            return Ok(zone.clone());
+            return Some(zone.clone());
         }
 
         let zone = self.read(name).or_else(|| {
@@ -157,10 +173,9 @@ impl Zones {
             let zone = listed.find(|zone| zone.name().eq_ignore_ascii_case(name.trim()))?;
             let builtin = || Zone::new(zone.name(), Rules::Builtin(*zone));
             Some(self.read(zone.name()).unwrap_or_else(builtin))
-        });
-        let zone = zone.ok_or_else(|| unknown(name))?;
+        })?;
         self.known.insert(name.into(), zone.clone());
-        Ok(zone)
+        Some(zone)
     }
 
     fn read(&self, name: &str) -> Option<Zone> {
@@ -179,8 +194,7 @@ impl Zones {
     /// The host's zone as the C library finds it: `TZ`, else `/etc/localtime`, else UTC.
     pub fn host(&mut self) -> Result<Zone, String> {
         let variable = env::var("TZ").unwrap_or_default();
-        let name = variable.trim_start_matches(':');
-        if name.is_empty() || name == LOCALTIME {
+        if Self::means_host(&variable) {
             let target = fs::read_link(LOCALTIME).unwrap_or_default();
             let name = target
                 .to_str()
@@ -192,21 +206,26 @@ impl Zones {
             return Ok(zone.unwrap_or_else(Zone::utc));
         }
 
-        self.as_variable(name)
+        self.as_variable(&variable)
             .map_err(|error| format!("the TZ variable names an {error}"))
     }
 
-    /// A zone as a `TZ` variable gives it: by name, or as rules such as `JST-9`.
-    pub fn as_variable(&mut self, value: &str) -> Result<Zone, String> {
+    /// Whether a `TZ` variable with this value leaves the zone to the host.
+    pub fn means_host(value: &str) -> bool {
+        matches!(value.trim_start_matches(':'), "" | LOCALTIME)
+    }
+
+    /// A zone as a `TZ` variable gives it: by name, by its path in tzdata, or as rules such as `JST-9`.
+    pub fn as_variable(&mut self, value: &str) -> Result<Zone, UnknownZone> {
         let name = value.trim_start_matches(':');
-        self.get(name).or_else(|error| {
+        let name = name.strip_prefix(ZONEINFO).unwrap_or(name);
+        let zone = self.find(name).or_else(|| {
             // With no folder to look in, the value is never taken for a path.
             let rules =
                 tz::TimeZoneSettings::new(&[], |_| Err("not a file".into())).parse_posix_tz(name);
-            rules
-                .map(|rules| Zone::new(name, Rules::System(rules)))
-                .map_err(|_| error)
-        })
+            Some(Zone::new(name, Rules::System(rules.ok()?)))
+        });
+        zone.ok_or_else(|| UnknownZone(name.into()))
     }
 
     /// The files whose change would change a zone that was read.

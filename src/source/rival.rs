@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::time::{Duration, Instant};
 
 use nix::fcntl::{FcntlArg, fcntl};
 
@@ -12,6 +13,9 @@ use crate::sys::files;
 /// The first version of Debian's cron that reads a bare `NAME=`.
 const TAKES_BARE_VARIABLES: u32 = 187;
 
+/// How long a cronward that has stopped gets to let go of the pid file.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+
 /// cron's own pid file, which whoever runs the crontabs holds.
 pub(super) struct Claim {
     _locked: Option<File>,
@@ -20,6 +24,17 @@ pub(super) struct Claim {
 impl Claim {
     /// Fails with the words for another daemon that is running the crontabs.
     pub fn take(layout: &Layout) -> Result<Self, String> {
+        let deadline = Instant::now() + EXIT_PATIENCE;
+        loop {
+            let may_pass = Instant::now() < deadline && names_a_predecessor(layout);
+            match Self::try_take(layout) {
+                Err(_) if may_pass => std::thread::sleep(Duration::from_millis(5)),
+                result => return result,
+            }
+        }
+    }
+
+    fn try_take(layout: &Layout) -> Result<Self, String> {
         let path = layout.cron_pid_file();
         let _ = path
             .parent()
@@ -63,12 +78,20 @@ impl Claim {
     }
 }
 
+fn recorded_pid(layout: &Layout) -> Option<u32> {
+    let text = fs::read_to_string(layout.cron_pid_file()).ok()?;
+    text.trim().parse().ok()
+}
+
+/// Whether the pid file names a process that is no other cron. The last daemon holds the file until
+/// it has ended, which is after it has made way for this one.
+fn names_a_predecessor(layout: &Layout) -> bool {
+    recorded_pid(layout).is_some_and(|pid| fs::exists(format!("/proc/{pid}")).unwrap_or(false))
+        && running_cron(layout).is_none()
+}
+
 fn running_cron(layout: &Layout) -> Option<u32> {
-    let pid: u32 = fs::read_to_string(layout.cron_pid_file())
-        .ok()?
-        .trim()
-        .parse()
-        .ok()?;
+    let pid = recorded_pid(layout)?;
     let name = fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
     // A process that has ended has no program, and cronward also goes by cron's names.
     let is_cronward = fs::read_link(format!("/proc/{pid}/exe"))
@@ -93,7 +116,7 @@ pub(super) fn takeover_is_ahead(layout: &Layout) -> bool {
         || ["cron", "crond"].into_iter().any(is_another)
 }
 
-/// dpkg keeps the version of a package that was removed.
+/// dpkg keeps the version of a package that was removed. Once that is purged, the release tells.
 pub(super) fn took_bare_variables(layout: &Layout) -> bool {
     let status = fs::read_to_string(layout.root().join("var/lib/dpkg/status")).unwrap_or_default();
     let package = status
@@ -110,5 +133,14 @@ pub(super) fn took_bare_variables(layout: &Layout) -> bool {
             .parse::<u32>()
             .ok()
     });
-    number.is_some_and(|number| number >= TAKES_BARE_VARIABLES)
+    number.map_or_else(
+        || is_debian_13_or_later(layout),
+        |number| number >= TAKES_BARE_VARIABLES,
+    )
+}
+
+fn is_debian_13_or_later(layout: &Layout) -> bool {
+    let release = fs::read_to_string(layout.root().join("etc/debian_version")).unwrap_or_default();
+    let major = release.trim().split('.').next().unwrap_or_default();
+    major.parse::<u32>().is_ok_and(|major| major >= 13)
 }

@@ -10,9 +10,9 @@ use crate::crontabs::{host_in, me};
 use crate::harness::*;
 
 /// The exit status, standard output and standard error.
-type Said = (i32, String, String);
+pub type Said = (i32, String, String);
 
-fn feed(command: &mut Command, input: &str) -> Said {
+pub fn feed(command: &mut Command, input: &str) -> Said {
     let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -28,7 +28,7 @@ fn feed(command: &mut Command, input: &str) -> Said {
     )
 }
 
-fn crontab(host: &Host, arguments: &str, input: &str) -> Said {
+pub fn crontab(host: &Host, arguments: &str, input: &str) -> Said {
     feed(
         host.command(CRONTAB).args(arguments.split_whitespace()),
         input,
@@ -297,12 +297,14 @@ fn a_writer_whose_daemon_has_gone_does_not_try_the_next_one() {
     }
     let mut host = Host::new();
     crontab(&host, "-u nobody -", "@daily precious\n");
+    host.chmod("out", 0o1777);
     host.start();
     let mut writer = host
         .as_user(NOBODY, CRONTAB)
         .arg("-")
+        .env("TMPDIR", host.path("out"))
         .stdin(Stdio::piped())
-        .stderr(Stdio::null())
+        .stderr(Stdio::piped())
         .spawn()
         .unwrap();
     // More than a pipe holds, so once this returns the writer is reading, and has connected.
@@ -315,7 +317,14 @@ fn a_writer_whose_daemon_has_gone_does_not_try_the_next_one() {
 
     host.stop(nix::sys::signal::Signal::SIGKILL);
     host.start();
-    assert_eq!(writer.wait().unwrap().code(), Some(2));
+    let output = writer.wait_with_output().unwrap();
+    let message = text(&output.stderr);
+    let saved = message.trim_end().rsplit_once("input left in ").unwrap().1;
+    let saved = fs::metadata(saved).unwrap();
+    assert_eq!(
+        (output.status.code(), saved.len(), saved.mode() & 0o777),
+        (Some(2), 200_000, 0o600)
+    );
     assert_eq!(crontab(&host, "-u nobody -l", "").1, "@daily precious\n");
 }
 

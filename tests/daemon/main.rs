@@ -4,7 +4,9 @@
 mod cases;
 mod commands;
 mod crashes;
+mod cron_options;
 mod crontab_command;
+mod crontab_input;
 mod crontabs;
 mod docs;
 mod files;

@@ -82,3 +82,44 @@ fn only_cronies_lines_get_the_daemons_locale() {
         assert_eq!(host.ok(&["trigger", "-w", "cron.d/t:*"]), expected);
     }
 }
+
+#[test]
+fn a_pause_stays_with_the_twin_that_it_was_put_on() {
+    let mut host = Host::new();
+    let block = |name: &str| format!("DB={name}\n{}", line("echo $DB"));
+    host.write(TABLE, &(block("staging") + &block("prod")));
+    host.start();
+    let is_prod = |name: &String| host.ok(&["trigger", "-w", name]) == "prod\n";
+    host.ok(&["pause", &host.names().into_iter().find(is_prod).unwrap()]);
+    host.write(TABLE, &block("prod"));
+    assert_eq!(commands(&host), ["!echo $DB"]);
+}
+
+#[test]
+fn with_cron_purged_the_release_tells_whether_it_read_a_bare_variable() {
+    for (release, is_paused) in [("12.11\n", true), ("13.1\n", false)] {
+        let host = Host::new();
+        host.write("etc/debian_version", release);
+        host.write(TABLE, &format!("MAILTO=\n{}", line("x")));
+        host.write(MARKER, "");
+        let forecast = text(&host.ctl(&["check"]).stdout);
+        assert_eq!(forecast.contains("loaded paused"), is_paused, "{forecast}");
+    }
+}
+
+#[test]
+fn a_daemon_that_is_still_ending_is_not_taken_for_another_cron() {
+    let mut host = Host::new();
+    host.write(TABLE, &(line("awake") + "a bad line\n"));
+    host.write("run/crond.pid", &std::process::id().to_string());
+    let predecessor = fs::File::open(host.path("run/crond.pid")).unwrap();
+    predecessor.lock().unwrap();
+    let records = host.path("run/cronward/runs");
+    std::thread::spawn(move || {
+        until("the daemon is starting", || records.exists());
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        predecessor.unlock().unwrap();
+    });
+    host.start();
+    assert_eq!(commands(&host), ["awake"]);
+}

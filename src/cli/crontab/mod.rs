@@ -6,6 +6,7 @@
 mod edit;
 mod tables;
 
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -15,6 +16,7 @@ use clap::Parser;
 use nix::unistd::Uid;
 use tables::Tables;
 
+use crate::job::Dialect;
 use crate::layout::{Layout, RootOption};
 use crate::log::{Level, syslog};
 use crate::source::spool::{Expected, Spool, Written};
@@ -64,6 +66,18 @@ impl Stop {
 
     fn failed(why: impl std::fmt::Display) -> Self {
         Self(2, format!("crontab: {}", printable(&why.to_string())))
+    }
+
+    /// Saves input that cannot be read a second time, and says where.
+    fn keeping(self, text: &[u8]) -> Self {
+        let saved = nix::unistd::mkstemp(&std::env::temp_dir().join("crontab.XXXXXX"))
+            .map_err(io::Error::from)
+            .and_then(|(file, path)| File::from(file).write_all(text).map(|()| path));
+        let fate = match saved {
+            Ok(path) => format!("input left in {}", path.display()),
+            Err(error) => format!("cannot save the input: {}", sys::describe(&error)),
+        };
+        Self(self.0, format!("{}\ncrontab: {fate}", self.1))
     }
 
     fn denied(user: &str) -> Self {
@@ -132,7 +146,9 @@ fn run(arguments: Arguments) -> Result<(), Stop> {
             file: None,
             user: Some(_),
             ..
-        } => Err(usage("file name must be specified for replace")),
+        } if session.spool.dialect == Dialect::Debian || io::stdin().is_terminal() => {
+            Err(usage("file name must be specified for replace"))
+        }
         Arguments { file, check, .. } => {
             session.replace(file.as_deref().unwrap_or(Path::new("-")), check)
         }
@@ -166,7 +182,7 @@ impl Session {
         // For anyone else the daemon decides, since the lists may be readable only by root.
         if own.is_root()
             && !uid.is_root()
-            && dialect == crate::job::Dialect::Debian
+            && dialect == Dialect::Debian
             && !source::may_schedule(&layout, &user, dialect)
         {
             return Err(Stop::refused(format!(
@@ -254,9 +270,14 @@ impl Session {
         self.check(path, &text)?;
 
         match tables {
-            Some(mut tables) => self
-                .install(&mut tables, &text, Expected::Anything)
-                .map(drop),
+            Some(tables) => tables
+                .renew()
+                .and_then(|mut tables| self.install(&mut tables, &text, Expected::Anything))
+                .map(drop)
+                .map_err(|stop| match path != "-" && path.is_file() {
+                    true => stop,
+                    false => stop.keeping(&text),
+                }),
             None => Ok(writeln!(
                 io::stderr(),
                 "The syntax of the crontab file was successfully checked."

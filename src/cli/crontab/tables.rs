@@ -1,7 +1,7 @@
 //! The way to the spool: root opens it, and anyone else asks the daemon.
 
 use std::os::unix::fs::MetadataExt;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -20,6 +20,8 @@ pub(super) struct Tables<'a> {
     session: &'a Session,
     /// `None` where the spool can be opened.
     daemon: Option<Client>,
+    /// Each daemon makes a new one.
+    socket: Option<(u64, SystemTime)>,
 }
 
 impl<'a> Tables<'a> {
@@ -40,15 +42,35 @@ impl<'a> Tables<'a> {
             .map_err(Stop::failed)
     }
 
-    /// A connection on which the table has just been read. It is not made again if it breaks.
+    /// A connection on which the table has just been read.
     pub fn reach(session: &'a Session) -> Result<Self, Stop> {
         let daemon = (!opens_the_spool(session))
             .then(|| fetch(session, false, WRITER_PATIENCE))
             .transpose()?;
+        let socket = session.layout.socket().metadata();
         Ok(Self {
             session,
             daemon: daemon.map(|(client, _)| client),
+            socket: socket
+                .ok()
+                .and_then(|file| Some((file.ino(), file.modified().ok()?))),
         })
+    }
+
+    /// Connects again, since the daemon hangs up on a caller who is silent for long. It has to be
+    /// the same daemon: between two, a reader in the same pipeline may have failed.
+    pub fn renew(self) -> Result<Self, Stop> {
+        if self.daemon.is_none() {
+            return Ok(self);
+        }
+        drop(self.daemon);
+        let renewed = Self::reach(self.session)?;
+        match renewed.socket == self.socket {
+            true => Ok(renewed),
+            false => Err(Stop::failed(
+                "the daemon was restarted while the input was being read",
+            )),
+        }
     }
 
     pub fn write(&mut self, text: Option<&[u8]>, expected: Expected<'_>) -> Result<Written, Stop> {
