@@ -15,7 +15,7 @@ fn a_host_goes_from_cron_to_cronward_and_back_with_nothing_lost() {
         DEBIAN_12,
         &["cron", "autolog", "sysstat", "exim4-daemon-light"],
     );
-    let table = "# one\n# two\n# three\n# four\n* * * * * date +\\%R >>/srv/minutes\n@reboot touch /srv/booted\n@yearly echo a letter\n";
+    let table = "# one\n# two\n# three\n# four\n* * * * * date +\\%R >>/srv/minutes\n@reboot touch /home/ann/booted\n@yearly echo a letter\n";
     host.write("/srv/table", table);
     host.write("/etc/cron.d/ignored", "* * * * * root touch /srv/woken");
     host.sh("useradd -m ann; chmod 1777 /srv; runuser -u ann crontab /srv/table; dpkg-deb -x /srv/cronward.deb /srv/unpacked");
@@ -80,12 +80,12 @@ fn a_host_goes_from_cron_to_cronward_and_back_with_nothing_lost() {
         "{:?}",
         minutes()
     );
-    assert!(!host.succeeds("test -e /srv/booted || test -e /srv/woken"));
+    assert!(!host.succeeds("test -e /home/ann/booted || test -e /srv/woken"));
 
     host.sh("runuser -u ann crontab /srv/table; dpkg --purge cron");
     host.reboot();
     until("the @reboot line has run", || {
-        host.succeeds("test -e /srv/booted")
+        host.succeeds("test -e /home/ann/booted")
     });
     host.sh("apt-get install -y --no-download cron; dpkg --purge cronward; systemctl is-active cron; systemctl is-enabled cron");
     assert_eq!(host.sh("runuser -u ann -- crontab -l"), table);
