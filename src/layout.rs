@@ -119,6 +119,11 @@ impl Layout {
         self.root.join("var/lib/cronward")
     }
 
+    /// The jobs that `cronctl add` has stored.
+    pub fn added_jobs(&self) -> PathBuf {
+        self.state().join("jobs")
+    }
+
     pub fn output(&self) -> PathBuf {
         self.state().join("output")
     }

@@ -1,5 +1,6 @@
 //! cronward, a replacement for cron. `docs/design.md` has the map of these modules.
 
+pub mod alert;
 pub mod cli;
 pub mod config;
 pub mod crontab;

@@ -39,22 +39,20 @@ pub(super) enum Command {
     List(Jobs),
     /// Show every setting of a job, and where it came from
     Show(SomeJobs),
-    /// Skip a job's due times until it is resumed; a run that is going goes on
-    Pause(SomeJobs),
-    /// Lift a pause
-    Resume(SomeJobs),
+    /// Skip a job's due times and hold its waiting runs until it is resumed; a run that is going goes on
+    Pause(Pausing),
+    /// Lift the pause that was made with the same --hold and --all
+    Resume(Held),
+    /// Leave out only a job's next due time
+    Skip(SomeJobs),
     /// Run a job now, under its own rules
     Trigger {
         #[command(flatten)]
         jobs: SomeJobs,
-        /// Run it even if it is paused
-        #[arg(long)]
-        force: bool,
-        /// Relay its output and exit status; 0 for any of its success_codes, 124 for a timeout
-        #[arg(short, long)]
-        wait: bool,
+        #[command(flatten)]
+        start: Starting,
     },
-    /// End a job's runs, or the run with this id, with all of their processes
+    /// End a job's runs, or the run with this id, with all of their processes; drop those that wait
     Cancel(SomeJobs),
     /// Wait until no process of a job, or of the run with this id, is left
     Wait {
@@ -89,6 +87,35 @@ pub(super) enum Command {
         #[arg(short, long)]
         follow: bool,
     },
+    /// Show the newest workflow run of a job, or that of the run with this id, as a tree
+    Workflow {
+        /// A job's name, or a run's id
+        #[arg(value_name = "JOB|RUN")]
+        run: String,
+    },
+    /// List the dead letters: runs that failed for good, and were neither replayed nor dismissed
+    Failed(Jobs),
+    /// Run an ended run again, with its due time; a workflow run carries on from there
+    Replay {
+        /// A run's id
+        run: u64,
+        #[command(flatten)]
+        start: Starting,
+    },
+    /// Drop a job's dead letters, or the one with this run id
+    Dismiss(SomeJobs),
+    /// Close a job's breaker
+    Reset(SomeJobs),
+    /// Store a job that has no file, or change one
+    Add(Adding),
+    /// Remove a job that was added
+    Remove {
+        /// The job's name
+        name: String,
+    },
+    /// Try out an alert
+    #[command(subcommand)]
+    Alert(AlertCommand),
     /// Read all files now and report their errors; changes also take effect without this
     Reload {
         /// Print nothing; the exit status tells whether there are errors
@@ -126,6 +153,73 @@ pub(super) struct Jobs {
     /// The jobs with this tag
     #[arg(long = "tag", value_name = "TAG")]
     pub tags: Vec<String>,
+}
+
+#[derive(Subcommand)]
+pub(super) enum AlertCommand {
+    /// Have an alert send a test, and wait until that is delivered
+    Test {
+        /// The NAME of an [alert.NAME]
+        name: String,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct Held {
+    #[command(flatten)]
+    pub jobs: Jobs,
+    /// Every job on the host, as a maintenance window; only for root
+    #[arg(long, conflicts_with_all = ["names", "tags"], required_unless_present_any = ["names", "tags"])]
+    pub all: bool,
+    /// A pause of its own, apart from any other
+    #[arg(long, value_name = "NAME")]
+    pub hold: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Pausing {
+    #[command(flatten)]
+    pub held: Held,
+    /// End the pause after this long, such as 2h
+    #[arg(long = "for", value_name = "DURATION")]
+    pub duration: Option<Span>,
+    /// End the pause at this time, such as 2027-03-01T09:00
+    #[arg(long, value_name = "TIME", conflicts_with = "duration")]
+    pub until: Option<Moment>,
+    /// Why, for `show` and the history
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+    /// Return only once the runs that are going have ended
+    #[arg(short, long)]
+    pub wait: bool,
+}
+
+#[derive(Args, Clone, Copy)]
+pub(super) struct Starting {
+    /// Run it in spite of a pause, its calendar, its dates or its breaker
+    #[arg(long)]
+    pub force: bool,
+    /// Relay the output of each attempt, and the exit status of the last; 0 for any of its success_codes and skip_codes, 124 for a timeout
+    #[arg(short, long)]
+    pub wait: bool,
+}
+
+#[derive(Args)]
+pub(super) struct Adding {
+    /// The job's name; for a user other than root it becomes user/USER/NAME
+    pub name: String,
+    /// When the job is due, as in a job file; can be given more than once
+    #[arg(short, long, value_name = "EXPR", required_unless_present = "settings")]
+    pub schedule: Vec<String>,
+    /// Any other key of a job file, such as timeout=1h or 'retry={attempts=3}'
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = super::added::setting)]
+    pub settings: Vec<(String, serde_json::Value)>,
+    /// Remove the job after its last run
+    #[arg(long)]
+    pub rm: bool,
+    /// A program and its arguments, or one word for the shell
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    pub command: Vec<String>,
 }
 
 #[derive(Args, Clone, Copy)]

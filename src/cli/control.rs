@@ -1,68 +1,18 @@
-//! `pause`, `resume`, `trigger`, `cancel` and `wait`.
+//! `trigger`, `replay`, `cancel` and `wait`.
 
 use std::time::Instant;
 
 use serde_json::json;
 
-use super::arguments::Jobs;
-use super::screen::{self, BAD, plain};
+use super::arguments::{Jobs, Starting};
+use super::screen::{self, plain, style_of};
 use super::{Failure, Outcome, Session};
 use crate::job::{self, Run};
-use crate::protocol::{
-    Cancel, ClientError, History, Logs, Pause, PausedJob, Resume, Trigger, Wait,
-};
+use crate::protocol::{Cancel, ClientError, History, Logs, Replay, Trigger, Wait, WaitReply};
 use crate::schedule::Span;
 
 impl Session {
-    pub(super) fn set_paused(&mut self, jobs: Jobs, paused: bool) -> Outcome {
-        let (jobs, tags) = (Some(jobs.names), Some(jobs.tags));
-        let reply = if paused {
-            self.call(&Pause { jobs, tags })?
-        } else {
-            self.call(&Resume { jobs, tags })?
-        };
-        if self.json {
-            self.screen.json(&reply)?;
-            return Ok(0);
-        }
-
-        for PausedJob {
-            name,
-            changed,
-            upcoming,
-            running,
-        } in &reply.jobs
-        {
-            let mut parts = vec![String::from(match (paused, changed) {
-                (true, true) => "paused",
-                (true, false) => "already paused",
-                (false, true) => "resumed",
-                (false, false) => "not paused",
-            })];
-            let times: Vec<String> = upcoming
-                .iter()
-                .map(|due| self.screen.time(*due).to_string())
-                .collect();
-            if paused {
-                parts.extend(
-                    (!times.is_empty())
-                        .then(|| format!("until resumed it skips {}, …", times.join(", "))),
-                );
-                parts.extend(running.iter().map(|id| format!("run {id} goes on")));
-            } else {
-                parts.extend(
-                    upcoming
-                        .first()
-                        .map(|due| format!("next at {}", self.screen.time_and_relative(*due))),
-                );
-            }
-            self.screen
-                .line(format_args!("{}: {}", plain(name), parts.join("; ")))?;
-        }
-        Ok(0)
-    }
-
-    pub(super) fn trigger(&mut self, jobs: Jobs, force: bool, wait: bool) -> Outcome {
+    pub(super) fn trigger(&mut self, jobs: Jobs, Starting { force, wait }: Starting) -> Outcome {
         let (mut runs, mut status) = (Vec::new(), 0);
         for job in self.summaries(jobs)? {
             match self.call(&Trigger {
@@ -76,21 +26,49 @@ impl Session {
                 Err(failure) => return Err(failure),
             }
         }
+        self.follow(runs, wait, status)
+    }
 
+    pub(super) fn replay(&mut self, run: u64, Starting { force, wait }: Starting) -> Outcome {
+        let run = self
+            .call(&Replay {
+                run,
+                force: Some(force),
+            })?
+            .run;
+        self.follow(vec![run], wait, 0)
+    }
+
+    /// Tells of new runs. `status` stands unless it is 0.
+    fn follow(&mut self, mut runs: Vec<Run>, wait: bool, mut status: u8) -> Outcome {
         for run in &mut runs {
             if wait {
                 *run = self.see_through(run)?;
+                while let Some(id) = run.retry {
+                    *run = self.see_through(&Run {
+                        id,
+                        retry: None,
+                        reason: None,
+                        ..run.clone()
+                    })?;
+                }
                 status = if status == 0 {
                     exit_status(run)
                 } else {
                     status
                 };
             } else if !self.json {
-                let Run { id, job, .. } = run;
-                self.screen.line(format_args!(
-                    "{}: started run {id}; follow it with `cronctl logs -f {id}`",
-                    plain(job)
-                ))?;
+                let Run {
+                    id, job, reason, ..
+                } = run;
+                let state = reason
+                    .as_ref()
+                    .map_or(format!("started run {id}"), |reason| {
+                        format!("queued run {id} ({reason})")
+                    });
+                self.screen.line(plain(format_args!(
+                    "{job}: {state}; follow it with `cronctl logs -f {id}`"
+                )))?;
             }
         }
         if self.json {
@@ -104,6 +82,9 @@ impl Session {
     fn see_through(&mut self, run: &Run) -> Result<Run, Failure> {
         let id = Some(run.id);
         if !self.json {
+            run.reason
+                .iter()
+                .for_each(|reason| screen::tell(screen::BUSY, "queued", reason));
             self.relay(Logs {
                 run: id,
                 follow: Some(true),
@@ -123,10 +104,13 @@ impl Session {
 
         let ended = reply.runs.pop().unwrap_or_else(|| run.clone());
         if let (Some(reason), false) = (&ended.reason, self.json) {
+            let sequel = ended
+                .retry
+                .map_or(String::new(), |id| format!("; it is retried as run {id}"));
             screen::tell(
-                BAD,
+                style_of(ended.outcome),
                 &ended.outcome.to_string(),
-                &format!("{}, run {}: {reason}", ended.job, ended.id),
+                &format!("{}, run {}: {reason}{sequel}", ended.job, ended.id),
             );
         }
         Ok(ended)
@@ -142,11 +126,22 @@ impl Session {
             return Ok(0);
         }
 
-        for Run { id, job, .. } in &reply.runs {
-            self.screen.line(format_args!(
-                "{}: run {id} is being ended; `cronctl wait {id}` waits for that",
-                plain(job)
-            ))?;
+        for Run {
+            id,
+            job,
+            outcome,
+            started,
+            ..
+        } in &reply.runs
+        {
+            let is_dropped = *outcome == job::Outcome::Queued && started.is_none();
+            let fate = if is_dropped {
+                "is cancelled".into()
+            } else {
+                format!("is being ended; `cronctl wait {id}` waits for that")
+            };
+            self.screen
+                .line(format_args!("{}: run {id} {fate}", plain(job)))?;
         }
         if !reply.changed {
             self.screen.line("nothing is running")?;
@@ -155,6 +150,18 @@ impl Session {
     }
 
     pub(super) fn wait(&mut self, jobs: Jobs, timeout: Option<Span>) -> Outcome {
+        let reply = self.until_idle(jobs, timeout)?;
+        if self.json {
+            self.screen.json(&reply)?;
+        }
+        Ok(0)
+    }
+
+    pub(super) fn until_idle(
+        &mut self,
+        jobs: Jobs,
+        timeout: Option<Span>,
+    ) -> Result<WaitReply, Failure> {
         let call = Wait {
             jobs: Some(jobs.names),
             tags: Some(jobs.tags),
@@ -177,8 +184,7 @@ impl Session {
             (Err(Failure::Client(ClientError::TimedOut)), Some(timeout)) => {
                 Err(Failure::Refused(format!("still running after {timeout}")))
             }
-            (Ok(reply), _) if self.json => Ok(self.screen.json(&reply).map(|()| 0)?),
-            (reply, _) => reply.map(|_| 0),
+            (reply, _) => reply,
         }
     }
 }
@@ -186,7 +192,7 @@ impl Session {
 /// As a shell, or timeout(1), would report the run.
 fn exit_status(run: &Run) -> u8 {
     match (run.outcome, run.exit_code, run.signal) {
-        (job::Outcome::Success, ..) => 0,
+        (job::Outcome::Success, ..) | (job::Outcome::Skipped, Some(_), _) => 0,
         (job::Outcome::Timeout, ..) => 124,
         (_, Some(code @ 1..), _) => code as u8,
         (_, _, Some(signal)) => (128 + signal) as u8,

@@ -2,28 +2,37 @@
 
 use super::arguments::Jobs;
 use super::screen::{Cell, FAINT, Screen, cell, or_dash, plain, roughly, style_of, tell};
-use super::{Outcome, Session};
+use super::{Failure, Outcome, Session};
 use crate::job::{self, Cause, Run};
 use crate::protocol::{Changes, History, PAGE};
 
 impl Session {
-    pub(super) fn history(&mut self, jobs: Jobs, count: usize) -> Outcome {
-        let mut call = History {
-            jobs: Some(jobs.names),
-            tags: Some(jobs.tags),
-            ..History::default()
-        };
+    /// Up to `count` rows, in as many calls as that takes.
+    pub(super) fn pages(&mut self, mut call: History, count: usize) -> Result<Vec<Run>, Failure> {
         let mut runs: Vec<Run> = Vec::new();
         loop {
-            (call.before, call.limit) = (runs.last().map(|run| run.id), Some(count - runs.len()));
+            (call.before, call.limit) = (
+                runs.last().map(|run| run.id),
+                Some(PAGE.min(count - runs.len())),
+            );
             let page = self.call(&call)?.runs;
             let is_last = page.len() < PAGE;
             runs.extend(page);
             if is_last || runs.len() >= count {
-                break;
+                return Ok(runs);
             }
         }
+    }
 
+    pub(super) fn history(&mut self, jobs: Jobs, count: usize) -> Outcome {
+        let runs = self.pages(
+            History {
+                jobs: Some(jobs.names),
+                tags: Some(jobs.tags),
+                ..History::default()
+            },
+            count,
+        )?;
         if self.json {
             self.screen.json(&runs)?;
         } else if runs.is_empty() && count > 0 {
@@ -64,7 +73,7 @@ impl Session {
     }
 }
 
-fn row(screen: &Screen, run: &Run) -> [Cell; 6] {
+pub(super) fn row(screen: &Screen, run: &Run) -> [Cell; 6] {
     let ended = run
         .ended
         .or((run.outcome == job::Outcome::Running).then_some(screen.now));
@@ -80,9 +89,22 @@ fn row(screen: &Screen, run: &Run) -> [Cell; 6] {
     let notes = [
         run.last_due
             .map(|last| format!("{} times, until {}", run.count, screen.time(last))),
-        run.by.as_ref().map(|by| format!("triggered by {by}")),
-        (run.cause == Cause::Boot).then(|| "at boot".into()),
+        (run.attempt > 1).then(|| format!("attempt {}", run.attempt)),
+        match (run.cause, &run.by) {
+            (Cause::Replay, Some(by)) => Some(format!("replayed by {by}")),
+            (_, Some(by)) => Some(format!("triggered by {by}")),
+            (Cause::Boot, _) => Some("at boot".into()),
+            (Cause::CatchUp, _) => Some("catching up".into()),
+            (Cause::Resume, _) => Some("on resume".into()),
+            _ => None,
+        },
+        run.nominal
+            .filter(|nominal| *nominal != run.due)
+            .map(|nominal| format!("moved from {}", screen.time(nominal))),
         run.reason.clone(),
+        run.not_before
+            .filter(|time| run.outcome == job::Outcome::Queued && *time > screen.now)
+            .map(|time| format!("next try {}", screen.relative(time))),
     ];
     let note = notes.into_iter().flatten().collect::<Vec<_>>().join("; ");
     [

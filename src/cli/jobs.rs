@@ -4,10 +4,11 @@ use serde_json::{Map, Value, json};
 
 use super::arguments::Jobs;
 use super::screen::{
-    BUSY, Cell, FAINT, PLAIN, STRONG, Screen, WARY, cell, or_dash, plain, style_of,
+    BAD, BUSY, Cell, FAINT, PLAIN, STRONG, Screen, WARY, cell, or_dash, plain, style_of,
 };
 use super::{Failure, Outcome, Session};
 use crate::protocol::{JobSummary, List, Show, ShowReply};
+use crate::text::counted;
 
 impl Session {
     pub(super) fn summaries(&mut self, jobs: Jobs) -> Result<Vec<JobSummary>, Failure> {
@@ -109,6 +110,10 @@ fn gist(command: &str) -> String {
 
 fn last(screen: &Screen, job: &JobSummary) -> Cell {
     match (&job.running[..], &job.last) {
+        ([], _) if !job.waiting.is_empty() => {
+            cell(BUSY, format_args!("{} queued", job.waiting.len()))
+        }
+        ([], _) if job.late => cell(BAD, "late"),
         ([_], _) => cell(BUSY, "running"),
         ([], Some(last)) => cell(
             style_of(last.outcome),
@@ -123,6 +128,9 @@ fn next(screen: &Screen, job: &JobSummary) -> Cell {
     match (job.enabled, job.paused) {
         (false, _) => cell(FAINT, "off"),
         (_, true) => cell(WARY, "paused"),
+        _ if let Some(state @ ("open" | "half-open")) = job.breaker.as_deref() => {
+            cell(BAD, format_args!("breaker {state}"))
+        }
         _ => or_dash(job.next.map(|due| screen.relative(due))),
     }
 }
@@ -136,6 +144,7 @@ fn as_json(reply: &ShowReply) -> Value {
         )
     });
     let mut json = json!(reply.job);
+    json["waiting_runs"] = json!(reply.waiting);
     json["words"] = json!(reply.words);
     json["upcoming"] = json!(reply.upcoming);
     json["settings"] = settings.collect::<Map<_, _>>().into();
@@ -147,6 +156,7 @@ fn print(
     ShowReply {
         job,
         words,
+        waiting,
         settings,
         ..
     }: &ShowReply,
@@ -165,17 +175,12 @@ fn print(
             cell(FAINT, "off")
         },
     ));
-    facts.extend(job.pause.iter().map(|pause| {
-        let takeover = pause
-            .dormant
-            .as_ref()
-            .map(|why| format!("the takeover ({why})"));
-        let by = pause.by.clone().or(takeover).unwrap_or("its file".into());
+    facts.extend(job.holds.iter().map(|pause| {
         (
-            "paused",
+            "held",
             cell(
                 WARY,
-                format_args!("by {by} since {}", screen.time_and_relative(pause.since)),
+                format_args!("{pause}; since {}", screen.time_and_relative(pause.since)),
             ),
         )
     }));
@@ -184,6 +189,49 @@ fn print(
             .iter()
             .map(|id| ("running", cell(BUSY, format_args!("run {id}")))),
     );
+    facts.extend(waiting.iter().map(|run| {
+        (
+            "queued",
+            cell(
+                BUSY,
+                format_args!(
+                    "run {}: {}",
+                    run.id,
+                    run.reason.as_deref().unwrap_or_default()
+                ),
+            ),
+        )
+    }));
+    facts.extend(job.breaker.iter().map(|state| {
+        let until = job.breaker_until.map_or(String::new(), |until| {
+            format!(" until {}", screen.time_and_relative(until))
+        });
+        (
+            "breaker",
+            cell(
+                if state == "closed" { PLAIN } else { BAD },
+                format_args!(
+                    "{state}{until}; {} in a row",
+                    counted(job.failures, "failure")
+                ),
+            ),
+        )
+    }));
+    facts.extend(job.late.then(|| {
+        (
+            "late",
+            cell(BAD, "it has not succeeded within `late_after`"),
+        )
+    }));
+    facts.extend((job.unlisted != Default::default()).then(|| {
+        (
+            "counted",
+            plain(format_args!(
+                "{} successful, {} skipped",
+                job.unlisted.success, job.unlisted.skipped
+            )),
+        )
+    }));
     facts.extend(job.last.iter().map(|last| {
         let reason = last
             .reason

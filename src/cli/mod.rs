@@ -1,5 +1,6 @@
 //! `cronctl`: the client, and the tools that need no daemon.
 
+mod added;
 mod arguments;
 mod check;
 mod control;
@@ -9,8 +10,11 @@ mod jobs;
 mod logs;
 mod migrate;
 mod next;
+mod pause;
+mod policies;
 mod screen;
 mod status;
+mod workflow;
 
 use std::io;
 use std::process::ExitCode;
@@ -19,7 +23,7 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 
 pub use arguments::Arguments;
-use arguments::Command;
+use arguments::{AlertCommand, Command};
 use screen::Screen;
 
 use crate::layout::Layout;
@@ -84,9 +88,18 @@ impl Session {
             Command::Status { check: true } => self.status_for_monitor(),
             Command::List(jobs) => self.list(jobs),
             Command::Show(jobs) => self.show(jobs.0),
-            Command::Pause(jobs) => self.set_paused(jobs.0, true),
-            Command::Resume(jobs) => self.set_paused(jobs.0, false),
-            Command::Trigger { jobs, force, wait } => self.trigger(jobs.0, force, wait),
+            Command::Pause(pausing) => self.pause(pausing),
+            Command::Resume(held) => self.resume(held),
+            Command::Skip(jobs) => self.skip(jobs.0),
+            Command::Failed(jobs) => self.failed(jobs),
+            Command::Replay { run, start } => self.replay(run, start),
+            Command::Dismiss(jobs) => self.dismiss(jobs.0),
+            Command::Reset(jobs) => self.reset(jobs.0),
+            Command::Workflow { run } => self.workflow(run),
+            Command::Add(adding) => self.add(adding),
+            Command::Remove { name } => self.remove(name),
+            Command::Alert(AlertCommand::Test { name }) => self.test_alert(name),
+            Command::Trigger { jobs, start } => self.trigger(jobs.0, start),
             Command::Cancel(jobs) => self.cancel(jobs.0),
             Command::Wait { jobs, timeout } => self.wait(jobs.0, timeout),
             Command::History { jobs, count } => self.history(jobs, count),

@@ -124,12 +124,14 @@ impl Screen {
             .try_for_each(|line| self.line(line.trim_end()))
     }
 
-    /// In the reader's own zone.
-    pub fn time(&self, time: Timestamp) -> impl Display + use<> {
+    /// The reader's own.
+    pub fn zone(&self) -> &Zone {
         self.zone
             .get_or_init(|| Zones::default().host().unwrap_or_else(|_| Zone::utc()))
-            .local(time)
-            .format("%F %T")
+    }
+
+    pub fn time(&self, time: Timestamp) -> impl Display + use<> {
+        self.zone().local(time).format("%F %T")
     }
 
     pub fn relative(&self, time: Timestamp) -> String {

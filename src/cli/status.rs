@@ -36,8 +36,13 @@ fn counts(status: &StatusReply) -> String {
         failing,
         ..
     } = status;
+    let queued = if status.queued > 0 {
+        format!(", {} queued", status.queued)
+    } else {
+        String::new()
+    };
     format!(
-        "{}: {running} running, {paused} paused, {failing} failing",
+        "{}: {running} running{queued}, {paused} paused, {failing} failing",
         counted(*jobs, "job")
     )
 }
@@ -72,6 +77,15 @@ impl Session {
                 screen.time_and_relative(due)
             ))?;
         }
+        for pause in &status.maintenance {
+            screen.line(cell(WARY, pause))?;
+        }
+        if status.dead_letters > 0 {
+            screen.line(format_args!(
+                "{}; see `cronctl failed`",
+                cell(WARY, counted(status.dead_letters, "dead letter"))
+            ))?;
+        }
         for trouble in &status.degraded {
             screen.line(format_args!(
                 "{} {}",
@@ -92,6 +106,15 @@ impl Session {
                     plain(screen.relative(pause.since)),
                     plain("at the takeover"),
                     plain(why),
+                ]);
+            }
+            if job.late {
+                return Some([
+                    cell(STRONG, &job.name),
+                    cell(BAD, "late"),
+                    plain(""),
+                    plain(""),
+                    plain("it has not succeeded within `late_after`"),
                 ]);
             }
             let last = job.last.as_ref()?;
@@ -138,6 +161,8 @@ impl Session {
                         job.name,
                         if job.paused {
                             "paused".into()
+                        } else if job.late {
+                            "late".into()
                         } else {
                             job.last.as_ref()?.outcome.to_string()
                         }

@@ -6,13 +6,16 @@ use std::sync::Arc;
 use super::jobs::shared_layer;
 use super::reader::{self, Reader, Value};
 use super::{Context, Reading};
-use crate::job::{Dialect, Layer, Origin, Size};
+use crate::job::{Count, Dialect, Layer, Origin, Size};
 use crate::schedule::{Span, Zone, Zones};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostSettings {
     pub timezone: Option<String>,
     pub shutdown_timeout: Span,
+    pub max_running: Option<Count>,
+    pub max_starts_per_second: Option<Count>,
+    pub max_jobs: Option<Count>,
     pub defaults: Arc<Layer>,
     pub history: Retention,
     pub crontabs: Crontabs,
@@ -37,6 +40,9 @@ impl Default for HostSettings {
         Self {
             timezone: None,
             shutdown_timeout: Span::secs(30),
+            max_running: None,
+            max_starts_per_second: None,
+            max_jobs: None,
             defaults: Arc::default(),
             history: Retention::default(),
             crontabs: Crontabs {
@@ -86,13 +92,18 @@ pub fn read_host_settings(
                     &mut host.shutdown_timeout,
                     reader.value(name, value, "\"30s\""),
                 ),
+                name @ "max_running" => host.max_running = reader.value(name, value, "16"),
+                name @ "max_starts_per_second" => {
+                    host.max_starts_per_second = reader.value(name, value, "10")
+                }
+                name @ "max_jobs" => host.max_jobs = reader.value(name, value, "5000"),
                 name @ "defaults" => {
                     let origin = Origin::Defaults { path: path.into() };
                     host.defaults = Arc::new(shared_layer(reader, value, name, origin));
                 }
                 "history" => host.history = retention(reader, value),
                 "crontabs" => read_crontabs(reader, value, &mut host.crontabs),
-                name @ ("job" | "override") => {
+                name @ ("job" | "override" | "pool" | "calendar" | "alert") => {
                     let help = "move it to a file in /etc/cronward/jobs.d";
                     reader.error(
                         key.span(),
@@ -105,6 +116,9 @@ pub fn read_host_settings(
                     [
                         "timezone",
                         "shutdown_timeout",
+                        "max_running",
+                        "max_starts_per_second",
+                        "max_jobs",
                         "defaults",
                         "history",
                         "crontabs",

@@ -1,4 +1,4 @@
-//! Drop-in files: `[job.N]` and `[override.N]`.
+//! Drop-in files, and their `[job.N]` and `[override.N]`.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::de::IntoDeserializer;
 
+use super::objects::{self, Kind, Object, objects};
 use super::reader::{self, Name, Reader, Value};
 use super::{AccountKind, Context, Reading};
 use crate::job::{Definition, Diagnostic, KEYS, Key, Layer, MAX_NAME, Origin, Setting, check_name};
@@ -17,6 +18,7 @@ use crate::text::nearest;
 pub struct JobFile {
     pub jobs: Vec<Definition>,
     pub overrides: Vec<Arc<Layer>>,
+    pub objects: Vec<Object>,
     /// For a crontab: what cronward does with it that cron did not.
     pub differences: Vec<Diagnostic>,
 }
@@ -46,6 +48,18 @@ pub fn read_job_file(
                     file.overrides = overrides(reader, value);
                     continue;
                 }
+                name @ ("pool" | "calendar" | "alert") => {
+                    let (kind, body): (_, objects::ReadBody) = match name {
+                        "pool" => (Kind::Pool, objects::pool),
+                        "calendar" => (Kind::Calendar, objects::calendar),
+                        _ => (Kind::Alert, objects::alert),
+                    };
+                    if value.get_ref().is_table() {
+                        file.objects.extend(objects(reader, value, kind, body));
+                        continue;
+                    }
+                    misplaced("put a line [job.NAME] above it")
+                }
                 "defaults" | "history" | "crontabs" => {
                     misplaced("move it to /etc/cronward/cronward.toml")
                 }
@@ -53,7 +67,7 @@ pub fn read_job_file(
                     misplaced("put a line [job.NAME] above it")
                 }
                 _ => {
-                    reader.unknown_key(&key, ["job", "override"]);
+                    reader.unknown_key(&key, ["job", "override", "pool", "calendar", "alert"]);
                     continue;
                 }
             };
@@ -63,14 +77,22 @@ pub fn read_job_file(
     })
 }
 
-fn jobs(reader: &mut Reader<'_, '_>, tables: Value<'_>, defaults: &Layer) -> Vec<Definition> {
+pub(super) fn jobs(
+    reader: &mut Reader<'_, '_>,
+    tables: Value<'_>,
+    defaults: &Layer,
+) -> Vec<Definition> {
     let entries = reader.entries(tables, "job.NAME");
     let mut shared = HashSet::<Arc<Layer>>::new();
     let define = |(name, table): (Name<'_>, Value<'_>)| {
         if let Err(message) = check_name(name.get_ref()) {
             reader.error(name.span(), message, None);
         }
-        for key in &KEYS[..2] {
+        let is_step = table
+            .get_ref()
+            .get("after")
+            .is_some_and(|after| after.get_ref().is_table());
+        for key in &KEYS[usize::from(is_step)..2] {
             require(reader, &name, &table, key, defaults);
         }
 

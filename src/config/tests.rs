@@ -109,7 +109,7 @@ fn each_wrong_value_is_refused_with_its_fix() {
         ("limits = { nofile = '9:8' }", "above its hard limit"),
         ("user = 4294967295", "0 to 4294967294"),
         ("tags = ['a b']", "not a valid name"),
-        ("overlap = 'never'", "\"skip\" or \"allow\""),
+        ("overlap = 'never'", "\"replace\" or \"allow\""),
         ("[job.a.b]\ncommand = 'x'", "needs quotes"),
         ("[jobs.b]", "did you mean `job`?"),
         ("[defaults]", "cronward.toml"),

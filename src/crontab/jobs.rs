@@ -302,6 +302,7 @@ impl<'a> Reader<'a, '_> {
         JobFile {
             jobs,
             overrides: Vec::new(),
+            objects: Vec::new(),
             differences: std::mem::take(&mut self.differences),
         }
     }

@@ -123,7 +123,7 @@ fn job(
         out += "# Its output is no longer mailed: see `cronctl logs`.\n";
     }
     if table.dialect == Dialect::Cronie && value_of("RANDOM_DELAY").is_some() {
-        out += "# RANDOM_DELAY no longer applies: H in the schedule spreads jobs instead.\n";
+        out += "# RANDOM_DELAY no longer applies: the key `spread` does the same.\n";
     }
     Some(out + "\n")
 }

@@ -30,6 +30,8 @@ pub(super) fn conclude(run: Run, spec: &Spec, status: Status, now: Timestamp) ->
 
     let (outcome, reason) = match status {
         Status { started: None, cancel: Some(reason), .. } => (Outcome::Cancelled, Some(reason)),
+        Status { unmet: Some(_), cancel: Some(reason), .. } => (Outcome::Cancelled, Some(reason)),
+        Status { unmet: Some(reason), .. } => (Outcome::Queued, Some(reason)),
         Status { failure: Some(failure), .. } => (Outcome::Failure, Some(failure.reason)),
         Status { started: None, .. } => {
             (Outcome::Failure, Some("it did not start: looking up its user or setting it up hung, or its keeper was killed".into()))
@@ -67,6 +69,10 @@ fn judge(ending: &Ending, spec: &Spec, cancel: Option<String>) -> (Outcome, Opti
         (None, Some(code)) if spec.success_codes.contains(&(code as u8)) => {
             (Outcome::Success, None)
         }
+        (None, Some(code)) if spec.skip_codes.contains(&(code as u8)) => (
+            Outcome::Skipped,
+            Some(format!("nothing to do: exit code {code}")),
+        ),
         (None, Some(code)) => (Outcome::Failure, Some(format!("exit code {code}"))),
         (None, None) => {
             let number = ending.signal.unwrap_or_default();

@@ -1,15 +1,17 @@
 //! Puts what the files say in force.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::oneshot;
 
+use super::recovery::Found;
 use super::watcher::Update;
 use super::{Daemon, Loaded, Part};
-use crate::job::{Diagnostic, Severity};
+use crate::engine::{Inherited, Limits};
+use crate::job::{Diagnostic, Flow, RunId, Severity};
 use crate::protocol::ReloadReply;
 use crate::source::Scan;
 use crate::store::Write;
@@ -19,9 +21,22 @@ use crate::{log, sys};
 const STEP: usize = 100;
 
 impl Daemon {
-    pub(super) fn load_first(self: &Rc<Self>, mut update: Update) {
+    pub(super) fn load_first(
+        self: &Rc<Self>,
+        mut update: Update,
+        found: Vec<Found>,
+        flows: BTreeMap<RunId, Flow>,
+    ) {
         self.take_in(&mut update);
-        self.decide(|engine, now| engine.load_first(now, update.scan.former, update.scan.jobs));
+        self.recover(
+            found,
+            Inherited {
+                flows,
+                jobs: update.scan.former,
+                ..Inherited::default()
+            },
+            update.scan.jobs,
+        );
     }
 
     pub(super) async fn follow_files(self: Rc<Self>, mut updates: UnboundedReceiver<Update>) {
@@ -104,11 +119,27 @@ impl Daemon {
         self.store.write(copies.chain(retention).collect());
 
         let problems = std::mem::take(&mut scan.diagnostics);
-        log_new(&problems, &self.loaded.borrow().problems);
+        let errors = log_new(&problems, &self.loaded.borrow().problems);
+        let limits = Limits {
+            max_running: scan.host.max_running.map(|most| most.0),
+            max_starts_per_second: scan.host.max_starts_per_second.map(|most| most.0),
+        };
+        self.decide(|engine, now| {
+            engine.set_limits(limits);
+            if let [first, others @ ..] = &errors[..] {
+                let more = if others.is_empty() {
+                    String::new()
+                } else {
+                    format!(" (and {} more)", others.len())
+                };
+                engine.announce_config(now, &scan.alerts, &format!("{first}{more}"));
+            }
+        });
         *self.loaded.borrow_mut() = Loaded {
             host: scan.host.clone(),
             zone: scan.zone.clone(),
             dialect: scan.dialect,
+            alerts: std::mem::take(&mut scan.alerts),
             problems,
         };
         self.report(
@@ -119,7 +150,9 @@ impl Daemon {
     }
 }
 
-fn log_new(problems: &[Diagnostic], before: &[Diagnostic]) {
+/// Returns where the new errors in root's files are. Their words can quote a secret.
+fn log_new(problems: &[Diagnostic], before: &[Diagnostic]) -> Vec<String> {
+    let mut errors = Vec::new();
     let before: HashSet<&Diagnostic> = before.iter().collect();
     for problem in problems.iter().filter(|problem| !before.contains(problem)) {
         // The advice for a crontab can quote a whole line.
@@ -129,10 +162,18 @@ fn log_new(problems: &[Diagnostic], before: &[Diagnostic]) {
             ..problem.clone()
         }
         .to_string();
+        let line = problem
+            .line
+            .map_or(String::new(), |line| format!(":{line}"));
+        errors.extend(
+            (problem.is_error() && problem.owner.is_none())
+                .then(|| format!("`cronctl check` finds an error in {}{line}", problem.file)),
+        );
         match problem.severity {
             Severity::Error => log::error(words),
             Severity::Warning => log::warning(words),
             Severity::Note => {}
         }
     }
+    errors
 }

@@ -31,6 +31,11 @@ struct Server {
     socket: Option<AsyncFd<OwnedFd>>,
 }
 
+/// Another of the package's programs.
+pub(super) fn sibling(name: &str) -> io::Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name(name))
+}
+
 impl Launcher {
     pub fn start() -> Result<Self, String> {
         // The daemon holds two descriptors for each run. Jobs get the limit as it was.
@@ -39,9 +44,7 @@ impl Launcher {
             .map_err(failed("cannot read limits"))?;
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
 
-        let program = std::env::current_exe()
-            .map_err(failed("cannot find this program"))?
-            .with_file_name("cronward-keeper");
+        let program = sibling("cronward-keeper").map_err(failed("cannot find this program"))?;
         let mut server = Server {
             program,
             open_files,

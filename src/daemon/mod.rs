@@ -8,6 +8,7 @@ mod cron_options;
 mod detach;
 mod files;
 mod launcher;
+mod outbox;
 mod recovery;
 mod runs;
 mod scheduler;
@@ -78,6 +79,9 @@ struct Daemon {
     launcher: launcher::Launcher,
     runs: RefCell<BTreeMap<RunId, runs::Live>>,
     run_ended: Notify,
+    outbox: outbox::Outbox,
+    /// Held while a job is added or removed.
+    adding: tokio::sync::Mutex<()>,
 
     watcher: watcher::Watcher,
     loaded: RefCell<Loaded>,
@@ -91,6 +95,7 @@ struct Loaded {
     host: HostSettings,
     zone: Zone,
     dialect: Dialect,
+    alerts: Vec<std::sync::Arc<crate::job::Alert>>,
     problems: Vec<Diagnostic>,
 }
 
@@ -101,6 +106,7 @@ enum Part {
     Records,
     Watches,
     Crontabs,
+    Alerts,
 }
 
 impl Daemon {

@@ -3,6 +3,7 @@
 //! | Left behind | Meaning |
 //! |---|---|
 //! | a last word in the control state | it only has to reach the history |
+//! | a waiting run with no record of a start | it waits on |
 //! | a record with a result | it ended while no daemon ran |
 //! | a record of this boot, started | it is going, or its keeper died: adopt it |
 //! | a record of this boot, not started | revoke it; its due time is still open |
@@ -11,11 +12,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::Daemon;
 use super::conclusion::conclude;
 use super::scheduler::now;
-use crate::job::{Cause, Outcome, Run, RunId};
+use crate::engine::Inherited;
+use crate::job::{Cause, Job, Outcome, Run, RunId};
 use crate::keeper::{Entry, Record};
 use crate::layout::Layout;
 use crate::store::{self, Row, Write};
@@ -25,6 +28,7 @@ pub(super) enum Found {
     Ended(Run),
     Going(Run, Record),
     Unstarted(Run),
+    Waiting(Run),
     /// A record that says nothing, or that has been dealt with already.
     Void(RunId),
 }
@@ -35,7 +39,8 @@ impl Found {
             Self::Settled(Row { run, .. })
             | Self::Ended(run)
             | Self::Going(run, _)
-            | Self::Unstarted(run) => run.id,
+            | Self::Unstarted(run)
+            | Self::Waiting(run) => run.id,
             Self::Void(id) => *id,
         }
     }
@@ -68,9 +73,14 @@ fn judge(layout: &Layout, boot: &str, id: RunId, open: Option<Row>) -> Found {
     // The copy is made first, so it has a result whenever the record does.
     let copy = read(layout.results()).filter(|(_, copy)| copy.status().ending.is_some());
 
+    let waiting = open
+        .as_ref()
+        .filter(|row| row.waiting)
+        .map(|row| row.run.clone());
     let (has_intent, ((made_in, run, spec), record)) =
         match (open, copy.or_else(|| read(layout.records()))) {
             (Some(row), _) if row.run.outcome.is_final() => return Found::Settled(row),
+            (Some(row), None) if row.waiting => return Found::Waiting(row.run),
             (Some(intent), None) => return Found::Ended(lost(intent.run)),
             (None, None) => return Found::Void(id),
             (intent, Some(recorded)) => (intent.is_some(), recorded),
@@ -81,6 +91,9 @@ fn judge(layout: &Layout, boot: &str, id: RunId, open: Option<Row>) -> Found {
     }
     let status = record.status();
     let started = status.started.map(|start| start.time.into());
+    if let Some(run) = waiting.filter(|_| started.is_none() || status.unmet.is_some()) {
+        return Found::Waiting(run);
+    }
     match status {
         _ if status.ending.is_some() => Found::Ended(conclude(run, &spec, status, now().wall)),
         _ if made_in != boot && (has_intent || started.is_some()) => {
@@ -101,25 +114,29 @@ fn judge(layout: &Layout, boot: &str, id: RunId, open: Option<Row>) -> Found {
 }
 
 impl Daemon {
-    pub(super) fn recover(self: &Rc<Self>, mut found: Vec<Found>) {
-        // Unstarted runs are judged against the marks as they were stored.
-        found.sort_by_key(|found| !matches!(found, Found::Unstarted(_)));
+    /// Puts the first jobs in force, with all that the last daemon left.
+    pub(super) fn recover(
+        self: &Rc<Self>,
+        found: Vec<Found>,
+        mut inherited: Inherited,
+        jobs: Vec<Arc<Job>>,
+    ) {
         let mut writes = Vec::new();
-        self.decide(|engine, now| {
-            for found in found {
-                match found {
-                    Found::Unstarted(run) => engine.recover_unstarted(now, run),
-                    Found::Ended(run) => engine.recover(now, run),
-                    Found::Going(run, record) => {
-                        engine.recover(now, run.clone());
-                        writes.extend([Write::Intent(run.clone()), Write::Started(run.clone())]);
-                        self.adopt(run, record);
-                    }
-                    Found::Settled(row) => writes.push(Write::Finished(row)),
-                    Found::Void(id) => writes.push(Write::Withdrawn(id)),
+        for found in found {
+            match found {
+                Found::Waiting(run) => inherited.waiting.push(run),
+                Found::Unstarted(run) => inherited.unstarted.push(run),
+                Found::Ended(run) => inherited.ended.push(run),
+                Found::Going(run, record) => {
+                    writes.extend([Write::Intent(run.clone()), Write::Started(run.clone())]);
+                    inherited.going.push(run.clone());
+                    self.adopt(run, record);
                 }
+                Found::Settled(row) => writes.push(Write::Finished(row)),
+                Found::Void(id) => writes.push(Write::Withdrawn(id)),
             }
-        });
+        }
         self.store.write(writes);
+        self.decide(|engine, now| engine.start(now, inherited, jobs));
     }
 }

@@ -71,6 +71,10 @@ impl Drop for Live {
 impl Daemon {
     pub(super) fn prepare(self: &Rc<Self>, run: &Run, job: &Job) {
         let spec = self.spec(run, job);
+        // A run that has waited may have had a record before.
+        run.queued
+            .iter()
+            .for_each(|_| drop(std::fs::remove_file(&spec.record)));
         let create = || Record::create(Some(&spec.record), &self.boot, run, &spec);
         let on_disk = create()
             .or_else(|_| files::make_folder(&self.layout.records(), 0o700).and_then(|()| create()));

@@ -79,7 +79,7 @@ impl Daemon {
     pub(super) fn decide<T>(self: &Rc<Self>, decision: impl FnOnce(&mut Engine, Now) -> T) -> T {
         let now = now();
         let result = decision(&mut self.engine.borrow_mut(), now);
-        let actions = self.engine.borrow_mut().take_actions();
+        let actions = self.engine.borrow_mut().take_actions(now);
         self.perform(actions);
 
         let wakes = [
@@ -96,14 +96,14 @@ impl Daemon {
             return;
         }
 
-        // Prepared runs go before any bookkeeping.
+        // Prepared runs go before any bookkeeping. One that has waited gets a new keeper first.
         for action in &actions {
-            if let Action::Go(run) = action {
+            if let Action::Go(run @ Run { queued: None, .. }) = action {
                 self.go(run);
             }
         }
 
-        let (mut writes, mut prepared) = (Vec::new(), Vec::new());
+        let (mut writes, mut prepared, mut notifications) = (Vec::new(), Vec::new(), Vec::new());
         for action in actions {
             match action {
                 Action::Prepare(run, job) => {
@@ -125,26 +125,25 @@ impl Daemon {
                     self.runs.borrow_mut().remove(&id);
                     writes.push(Write::Withdrawn(id));
                 }
-                Action::Cancel(id, reason) => self.cancel(id, reason),
-                Action::Record(run) => {
-                    let is_trouble = self
-                        .engine
-                        .borrow()
-                        .job(&run.job)
-                        .map_or(run.outcome.is_trouble(), |view| {
-                            view.job.is_trouble(run.outcome, run.exit_code)
-                        });
-                    if is_trouble || !self.is_quiet(&run) {
-                        log_row(&run, is_trouble);
-                    }
-                    let live = self.runs.borrow_mut().remove(&run.id);
-                    writes.push(Write::Finished(Row {
-                        run,
-                        growing: live.is_some_and(|live| live.lingering),
-                    }));
+                Action::Wait(run) => {
+                    self.runs.borrow_mut().remove(&run.id);
                     self.run_ended.notify_waiters();
+                    writes.push(Write::Waiting(run));
                 }
+                Action::Cancel(id, reason) => self.cancel(id, reason),
+                Action::Record(run) => writes.push(self.settle(run, false)),
+                Action::Count(run) => writes.push(self.settle(run, true)),
                 Action::Save(name, state) => writes.push(Write::State(name, state)),
+                Action::SaveFlow(id, flow) => writes.push(Write::Flow(id, flow)),
+                Action::Notify(notification) if self.is_worth_sending(&notification) => {
+                    writes.push(Write::Notification(
+                        notification.id,
+                        Some(notification.clone()),
+                    ));
+                    notifications.push(*notification);
+                }
+                Action::Notify(_) => {}
+                Action::Spent(name) => drop(spawn_local(Rc::clone(self).remove_spent(name))),
                 Action::Note(change) => {
                     log_change(&change);
                     writes.push(Write::Change(change));
@@ -152,6 +151,9 @@ impl Daemon {
             }
         }
         self.store.write(writes);
+        notifications
+            .into_iter()
+            .for_each(|notification| self.post(notification));
         self.manager.status_changed();
 
         if !prepared.is_empty() {
@@ -164,13 +166,37 @@ impl Daemon {
         }
     }
 
-    /// Whether the run is of a crontab line that is not to be logged.
+    /// The last word on a run.
+    fn settle(&self, run: Run, unlisted: bool) -> Write {
+        let is_trouble = self
+            .engine
+            .borrow()
+            .job(&run.job)
+            .map_or(run.outcome.is_trouble(), |view| {
+                view.job.is_trouble(run.outcome, run.exit_code)
+            });
+        if is_trouble || !self.is_quiet(&run) {
+            log_row(&run, is_trouble);
+        }
+        let live = self.runs.borrow_mut().remove(&run.id);
+        self.run_ended.notify_waiters();
+        Write::Finished(Row {
+            growing: live.is_some_and(|live| live.lingering),
+            unlisted,
+            ..run.into()
+        })
+    }
+
+    /// Whether only trouble with the run is logged.
     fn is_quiet(&self, run: &Run) -> bool {
         let engine = self.engine.borrow();
-        let line = engine
-            .job(&run.job)
-            .and_then(|view| view.job.settings.cron());
-        line.is_some_and(|line| line.is_quiet || self.cron_options.log_level == Some(0))
+        let Some(settings) = engine.job(&run.job).map(|view| &view.job.settings) else {
+            return false;
+        };
+        !settings.history
+            || settings
+                .cron()
+                .is_some_and(|line| line.is_quiet || self.cron_options.log_level == Some(0))
     }
 
     /// Resolves once what was written so far is durable, or that has failed or taken too long.
@@ -227,6 +253,6 @@ fn log_change(change: &Change) {
         Some(job) => Entry::new(Level::Info, format!("{}{by}", change.what))
             .job(job)
             .log(),
-        None => log::warning(&change.what),
+        None => log::warning(format!("{}{by}", change.what)),
     }
 }

@@ -3,11 +3,11 @@
 use std::os::unix::ffi::OsStrExt;
 
 use super::Daemon;
-use crate::job::{Command, Dialect, IoClass, Job, Run};
-use crate::keeper::{EnvFile, Limit, Spec};
+use crate::job::{Dialect, IoClass, Job, Run};
+use crate::keeper::{EnvFile, Limit, Spec, Unit};
 use crate::text::Text;
 
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub(super) const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 impl Daemon {
     pub(super) fn spec(&self, run: &Run, job: &Job) -> Spec {
@@ -18,10 +18,7 @@ impl Daemon {
             .iter()
             .flat_map(|wrapper| wrapper.0.to_vec())
             .collect();
-        match &job.command {
-            Command::Shell(script) => argv.extend(shell.iter().chain([script]).cloned()),
-            Command::Argv(words) => argv.extend(words.0.iter().cloned()),
-        }
+        argv.extend(job.command.argv(&settings.shell));
 
         let about_run = [
             ("CRONWARD_JOB", run.job.to_string()),
@@ -40,6 +37,12 @@ impl Daemon {
                     .iter()
                     .map(|(name, value)| (Text::from(name), Text::from(value))),
             );
+        }
+        if settings.off_calendar.direction().is_some() {
+            base_env.push((
+                "CRONWARD_NOMINAL".into(),
+                Text::from(&run.nominal.unwrap_or(run.due).to_string()),
+            ));
         }
         if settings.cron().map(|line| line.dialect) == Some(Dialect::Cronie) {
             base_env.extend(own_locale());
@@ -82,12 +85,33 @@ impl Daemon {
                 IoClass::Idle => (3, 0),
             }),
             limits: limits.collect(),
+            condition: settings
+                .condition
+                .as_ref()
+                .map(|condition| condition.command.argv(&settings.shell)),
+            unit: settings.systemd.as_ref().map(|unit| Unit {
+                // Another daemon, under --root, counts its runs from 1 too.
+                prefix: format!("cronward-{}-run-{}-", std::process::id(), run.id),
+                properties: unit
+                    .0
+                    .iter()
+                    .flat_map(|(name, values)| {
+                        values.iter().map(move |value| format!("{name}={value}"))
+                    })
+                    .collect(),
+            }),
+            is_users: job.source.owner.is_some() && settings.cron().is_none(),
             base_env,
             env_files: env_files.collect(),
             env: env.collect(),
             timeout: settings.timeout.map(|timeout| timeout.0.0),
             kill_after: settings.kill_after.0,
             success_codes: settings.success_codes.0.clone(),
+            skip_codes: settings
+                .skip_codes
+                .as_ref()
+                .map(|codes| codes.0.clone())
+                .unwrap_or_default(),
             output: self.layout.output().join(run.id.to_string()),
             max_output: history.max_output.0.min(history.max_size.0 / 4),
             log: self.log,

@@ -155,6 +155,8 @@ async fn start(
         launcher,
         runs: RefCell::default(),
         run_ended: tokio::sync::Notify::new(),
+        outbox: Default::default(),
+        adding: Default::default(),
         watcher,
         loaded: RefCell::default(),
         troubles: RefCell::default(),
@@ -162,9 +164,12 @@ async fn start(
         layout,
     });
 
-    daemon.recover(found);
     let runs_crontabs = first.scan.runs_crontabs;
-    daemon.load_first(first);
+    remembered
+        .notifications
+        .into_iter()
+        .for_each(|notification| daemon.post(notification));
+    daemon.load_first(first, found, remembered.flows);
     daemon.start_boot_jobs(runs_crontabs);
     spawn_local(Rc::clone(&daemon).keep_time());
     spawn_local(Rc::clone(&daemon).follow_files(updates));
@@ -234,7 +239,7 @@ impl Daemon {
                 Notice::Pauses(pauses) => self.decide(|engine, now| {
                     pauses
                         .into_iter()
-                        .for_each(|(job, pause)| engine.restore_pause(now, &job, pause))
+                        .for_each(|(job, holds)| engine.restore_holds(now, &job, &holds))
                 }),
                 Notice::Expired(jobs) => {
                     self.decide(|engine, _| jobs.iter().for_each(|job| engine.forget(job)))

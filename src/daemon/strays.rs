@@ -78,7 +78,12 @@ pub(super) async fn outlast(start: Start, spec: &Spec, record: &Record, cancelle
         (Signal::SIGKILL, Duration::MAX),
     ] {
         if start.job.is_alive() {
-            tree::signal_tree(job, Some(job), signal);
+            spec.unit
+                .iter()
+                .for_each(|unit| drop(unit.signaller(signal).spawn()));
+            if spec.unit.is_none() || signal == Signal::SIGKILL {
+                tree::signal_tree(job, Some(job), signal);
+            }
             let _ = timeout(patience, ended(start.job)).await;
         }
     }

@@ -130,7 +130,9 @@ impl Daemon {
                 .first()
                 .map(|trouble| format!("degraded: {trouble}")),
         );
-        if let Some((due, view)) = engine.agenda().find(|(_, view)| view.state.pause.is_none()) {
+        if let Some((due, view)) =
+            super::api::soonest(engine.agenda().filter(|view| view.pause().is_none()))
+        {
             let name = if view.job.source.owner.is_none() {
                 &view.job.name
             } else {

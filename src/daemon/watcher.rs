@@ -22,6 +22,8 @@ const LONGEST_WAIT: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 
+const DAY: Duration = Duration::from_secs(86_400);
+
 enum Nudge {
     Changed,
     Reload(oneshot::Sender<ReloadReply>),
@@ -74,7 +76,7 @@ fn serve(
             catalog.scan_after_event()
         };
         is_first = false;
-        let wants_retry = scan.interest.retry;
+        let (wants_retry, is_dated) = (scan.interest.retry, scan.interest.is_dated);
         let watch_error = watches
             .follow(std::mem::take(&mut scan.interest))
             .err()
@@ -87,6 +89,8 @@ fn serve(
 
         let patience = if wants_retry || watch_error.is_some() {
             retry
+        } else if is_dated {
+            DAY
         } else {
             Duration::MAX
         };

@@ -1,4 +1,4 @@
-//! Each job's next due time, and when to start preparing for it.
+//! When each job's next due time is to be judged, and when to start preparing for it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

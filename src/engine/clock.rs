@@ -52,6 +52,9 @@ impl Engine {
             );
             self.note(now, None, what, None);
         }
+        if forward.max(back) >= NOTICED {
+            self.keep_elapsed_times(|time| time + forward - back);
+        }
         if back >= NOTICED {
             self.note(
                 now,
@@ -79,17 +82,52 @@ impl Engine {
                 Lapse::Long
             },
         );
+        // What has come due starts before whatever the caller is about to change.
+        if !self.queue.unsaved.is_empty() {
+            self.dispatch(now);
+        }
+    }
+}
+
+impl Engine {
+    /// Backoffs, cooldowns and waits count elapsed time, so their ends move with the clock.
+    fn keep_elapsed_times(&mut self, moved: impl Fn(Timestamp) -> Timestamp) {
+        for (key, run) in &mut self.queue.runs {
+            for time in [&mut run.queued, &mut run.not_before, &mut run.unmet_since] {
+                *time = time.map(&moved);
+            }
+            self.queue.unsaved.insert(key.clone());
+        }
+        self.queue.is_stale = true;
+
+        let tripped = self
+            .slots
+            .iter()
+            .filter(|(_, slot)| slot.state.more.breaker_opened.is_some());
+        for name in tripped.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.update(&name, |state| {
+                state.more.breaker_opened = state.more.breaker_opened.map(&moved)
+            });
+        }
     }
 }
 
 /// Fits a job's state to a clock that may now be behind it. `step` is zero if it is not known.
 pub(super) fn set_back(state: &mut JobState, now: Timestamp, step: Duration) {
     let reached = state
+        .more
         .passed
         .map_or(state.mark, |passed| passed.max(state.mark));
     if reached.since(now) >= NOTICED {
-        state.passed = (step.max(reached.since(now)) < LARGE).then_some(reached);
+        state.more.passed = (step.max(reached.since(now)) < LARGE).then_some(reached);
         state.mark = state.mark.min(now);
+    }
+    if state.more.breaker_opened > Some(now) || state.more.succeeded > Some(now) {
+        let more = &mut *state.more;
+        (more.breaker_opened, more.succeeded) = (
+            more.breaker_opened.min(Some(now)),
+            more.succeeded.min(Some(now)),
+        );
     }
     state.anchor = state.anchor.min(now.whole_second());
     state.idle_since = state

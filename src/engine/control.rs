@@ -1,169 +1,101 @@
-//! What people ask for: pause, resume, trigger, cancel and stop; and what keeps a job from starting.
+//! What people ask for: trigger, skip, cancel and stop.
 
-use std::fmt;
 use std::sync::Arc;
 
-use super::{Action, Engine, JobView, Now};
-use crate::job::{Cause, JobName, Outcome, Overlap, Pause, Run, RunId};
-
-/// Why a job does not start.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Refusal {
-    NotLoaded,
-    Stopping,
-    Disabled,
-    Paused(Pause),
-    StillRunning(RunId),
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NotLoaded => write!(f, "no file defines the job"),
-            Self::Stopping => write!(f, "the daemon is stopping"),
-            Self::Disabled => write!(f, "switched off by `enabled = false`"),
-            Self::Paused(Pause {
-                dormant: Some(why), ..
-            }) => write!(f, "paused at the takeover: {why}"),
-            Self::Paused(Pause { by: Some(by), .. }) => write!(f, "paused by {by}"),
-            Self::Paused(Pause { by: None, .. }) => write!(f, "paused by `paused = true`"),
-            Self::StillRunning(id) => write!(f, "run {id} is still going"),
-        }
-    }
-}
-
-impl JobView<'_> {
-    pub(super) fn obstacle(&self) -> Option<Refusal> {
-        self.obstacles().next()
-    }
-
-    fn obstacles(&self) -> impl Iterator<Item = Refusal> {
-        let settings = &self.job.settings;
-        let obstacles = [
-            self.engine.stopping.then_some(Refusal::Stopping),
-            (!settings.enabled).then_some(Refusal::Disabled),
-            self.state.pause.as_deref().cloned().map(Refusal::Paused),
-            self.running()
-                .next()
-                .filter(|_| settings.overlap == Overlap::Skip)
-                .map(Refusal::StillRunning),
-        ];
-        obstacles.into_iter().flatten()
-    }
-}
+use super::{Action, Engine, Now, Refusal};
+use crate::job::{Cause, JobName, Run};
+use crate::schedule::Timestamp;
 
 impl Engine {
-    /// Pauses or resumes a job. Returns whether that changed anything.
-    pub fn set_paused(&mut self, now: Now, name: &str, paused: bool, by: &str) -> bool {
-        self.catch_up_with(now);
-        let Some(job) = self
-            .job(name)
-            .filter(|view| view.state.pause.is_some() != paused)
-            .map(|view| Arc::clone(view.job))
-        else {
-            return false;
+    /// Takes on a run now, under the job's rules.
+    pub fn trigger(
+        &mut self,
+        now: Now,
+        name: &JobName,
+        force: bool,
+        by: &str,
+    ) -> Result<Run, Refusal> {
+        // A run that is turned away by another gets a row, like a due time.
+        self.check_request(now, name, Cause::Trigger, force)
+            .or_else(|refusal| refusal.is_overlap().then_some(()).ok_or(refusal))?;
+
+        self.note(now, Some(name), "triggered", Some(by));
+        let run = Run {
+            by: Some(by.into()),
+            forced: force,
+            ..self.new_run(name, Cause::Trigger, now.wall)
         };
-
-        let pause = paused.then(|| {
-            Box::new(Pause {
-                since: now.wall,
-                by: Some(by.into()),
-                dormant: None,
-            })
-        });
-        self.update(&job.name, |state| state.pause = pause);
-        self.note(
-            now,
-            Some((&job.name, job.source.owner)),
-            if paused { "paused" } else { "resumed" },
-            Some(by),
-        );
-        self.plan(&job.name);
-        true
+        self.offer(now, run)
     }
 
-    /// Puts back a pause that could not be read when the daemon started.
-    pub fn restore_pause(&mut self, now: Now, name: &JobName, pause: Box<Pause>) {
-        self.catch_up_with(now);
-        self.update(name, |state| state.pause = Some(pause));
-        self.plan(name);
-    }
-
-    /// Starts a run now, under the job's rules. `force` overrules a pause and nothing else.
-    pub fn trigger(&mut self, now: Now, name: &str, force: bool, by: &str) -> Result<Run, Refusal> {
+    /// Whether a run that someone asks for would be taken on.
+    pub(super) fn check_request(
+        &mut self,
+        now: Now,
+        name: &str,
+        cause: Cause,
+        force: bool,
+    ) -> Result<(), Refusal> {
         self.catch_up_with(now);
         let view = self.job(name).ok_or(Refusal::NotLoaded)?;
-        let job = Arc::clone(view.job);
-        let obstacle = view
-            .obstacles()
-            .find(|obstacle| !(force && matches!(obstacle, Refusal::Paused(_))));
-        if let Some(refusal) = obstacle
-            .clone()
-            .filter(|obstacle| !matches!(obstacle, Refusal::StillRunning(_)))
-        {
-            return Err(refusal);
-        }
+        let refusal = if self.stopping {
+            Some(Refusal::Stopping)
+        } else {
+            view.refusal(now.wall, cause, now.wall, force)
+        };
+        refusal.map_or(Ok(()), Err)
+    }
 
-        self.note(
-            now,
-            Some((&job.name, job.source.owner)),
-            "triggered",
-            Some(by),
-        );
-        self.start_unscheduled(now, &job.name, Cause::Trigger, Some(by), obstacle)
+    /// Leaves out a job's next due time. Returns that time, if it has one, and whether this is news.
+    pub fn skip_next(&mut self, now: Now, name: &JobName, by: &str) -> Option<(Timestamp, bool)> {
+        self.catch_up_with(now);
+        let view = self.job(name)?;
+        let due = view.first_allowed(view.next_due()?)?;
+        let is_news = view
+            .state
+            .more
+            .skip
+            .as_ref()
+            .is_none_or(|(skipped, _)| *skipped != due);
+        if is_news {
+            self.update(name, |state| state.more.skip = Some((due, by.into())));
+            self.note(now, Some(name), format!("{due} to be skipped"), Some(by));
+            self.plan(name);
+        }
+        Some((due, is_news))
     }
 
     /// Starts the `@reboot` jobs. The caller sees to it that this happens once per boot.
     pub fn boot(&mut self, now: Now) {
-        let due = self
-            .jobs()
-            .filter(|view| view.job.settings.enabled && view.job.schedule.runs_at_boot());
-        for (name, obstacle) in due
-            .map(|view| (Arc::clone(&view.job.name), view.obstacle()))
+        let due = self.jobs().filter(|view| {
+            view.job.settings.enabled
+                && view.job.schedule.runs_at_boot()
+                && !view.active().any(|run| run.cause == Cause::Boot)
+        });
+        for name in due
+            .map(|view| Arc::clone(&view.job.name))
             .collect::<Vec<_>>()
         {
-            let _ = self.start_unscheduled(now, &name, Cause::Boot, None, obstacle);
+            let run = self.new_run(&name, Cause::Boot, now.wall);
+            let _ = self.offer(now, run);
         }
     }
 
-    fn start_unscheduled(
-        &mut self,
-        now: Now,
-        name: &JobName,
-        cause: Cause,
-        by: Option<&str>,
-        obstacle: Option<Refusal>,
-    ) -> Result<Run, Refusal> {
-        if let Some(obstacle) = obstacle {
-            let row = self
-                .new_run(name, cause, now.wall)
-                .with_outcome(Outcome::Skipped, obstacle.to_string());
-            self.actions.push(Action::Record(Run {
-                by: by.map(String::from),
-                ..row
-            }));
-            return Err(obstacle);
-        }
-        let run = self.start(now, name, cause, now.wall, by);
-        self.plan(name);
-        Ok(run)
-    }
-
-    /// Ends a run that is going.
+    /// Ends a run that is going or waiting, or what an ended one has left behind.
     pub fn cancel(&mut self, now: Now, run: &Run, by: &str) {
-        self.actions
-            .push(Action::Cancel(run.id, format!("cancelled by {by}")));
         self.note(
             now,
-            Some((&run.job, run.owner)),
+            Some(&run.job),
             format!("run {} cancelled", run.id),
             Some(by),
         );
+        self.end_early(now, run, format!("cancelled by {by}"));
     }
 
-    /// Starts nothing from now on. Due times that come meanwhile stay open for the next daemon.
+    /// Starts nothing from now on. Waiting runs, and due times that come meanwhile, are the next daemon's.
     pub fn stop(&mut self, now: Now) {
         self.catch_up_with(now);
+        self.dispatch(now);
         self.stopping = true;
         let prepared = std::mem::take(&mut self.prepared);
         self.actions
@@ -173,8 +105,8 @@ impl Engine {
     pub fn cancel_all(&mut self, reason: &str) {
         self.actions.extend(
             self.running
-                .iter()
-                .map(|(_, id)| Action::Cancel(*id, reason.into())),
+                .values()
+                .map(|run| Action::Cancel(run.id, reason.into())),
         );
     }
 }

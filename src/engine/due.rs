@@ -1,152 +1,249 @@
-//! What becomes of a due time: it starts, or a row says why not.
+//! What becomes of a due time: it is taken on, or a row says why not.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::clock::Lapse;
-use super::{Action, Engine, Now, Refusal};
-use crate::job::{Cause, JobName, LastRun, Outcome, Run};
-use crate::schedule::{Timeline, Timestamp};
+use super::{Action, Engine, JobView, Now, Refusal, runs};
+use crate::job::{Cause, Event, JobName, Outcome, Run};
+use crate::schedule::Timestamp;
 
-/// No timer is exact, so even `grace = "0s"` allows this much.
-const LEAST_GRACE: Duration = Duration::from_secs(1);
+/// Due times in a row that are left out for one reason.
+struct Stretch {
+    first: Timestamp,
+    last: Timestamp,
+    count: u64,
+    outcome: Outcome,
+    reason: String,
+}
 
-/// The first and last of some due times, and their number.
-type Stretch = (Timestamp, Timestamp, u64);
-
-fn stretch(timeline: &Timeline<'_>, after: Timestamp, until: Timestamp) -> Option<Stretch> {
-    let first = timeline.next(after).filter(|first| *first <= until)?;
-    Some((
-        first,
-        timeline.last(after, until)?,
-        timeline.count(after, until),
-    ))
+impl JobView<'_> {
+    /// The due times in `(after, until]`, left out for this reason unless the calendar allowed none.
+    fn stretch(
+        &self,
+        after: Timestamp,
+        until: Timestamp,
+        outcome: Outcome,
+        reason: &str,
+    ) -> Option<Stretch> {
+        let timeline = self.timeline();
+        let first = timeline.next(after).filter(|first| *first <= until)?;
+        let (last, count) = (timeline.last(after, until)?, timeline.count(after, until));
+        let (outcome, reason) = match &self.job.settings.calendar {
+            Some(name) if self.last_allowed(after, until).is_none() => (
+                Outcome::Skipped,
+                Refusal::OffCalendar(Arc::clone(&name.0)).to_string(),
+            ),
+            _ if timeline.is_cut_short(count) => (
+                outcome,
+                format!("{reason} (there were more than are counted)"),
+            ),
+            _ => (outcome, reason.into()),
+        };
+        Some(Stretch {
+            first,
+            last,
+            count,
+            outcome,
+            reason,
+        })
+    }
 }
 
 impl Engine {
+    /// Goes through due times and timers in the order in which they came.
     pub(super) fn settle_due_times(&mut self, now: Now, lapse: Lapse) {
-        while let Some((due, name)) = self
-            .agenda
-            .first()
-            .filter(|(due, _)| *due <= now.wall && !self.stopping)
-            .cloned()
-        {
-            self.settle(now, &name, due, lapse);
-            self.plan(&name);
+        while !self.stopping {
+            let timer = self
+                .timers
+                .first()
+                .filter(|(time, _)| *time <= now.wall)
+                .cloned();
+            // A due time at the very end of a pause is not skipped.
+            let until = timer
+                .as_ref()
+                .map_or(now.wall, |(time, _)| *time - Timestamp::TICK);
+            match (
+                self.agenda
+                    .first()
+                    .filter(|(wake, _)| *wake <= until)
+                    .cloned(),
+                timer,
+            ) {
+                (Some((_, name)), _) => {
+                    self.settle(now, &name, lapse);
+                    self.plan(&name);
+                    self.report_if_spent(&name);
+                }
+                (None, Some((time, name))) => {
+                    self.lift_expired(now, &name, time);
+                    self.check_lateness(now, &name);
+                    self.set_timer(&name);
+                }
+                (None, None) => return,
+            }
         }
     }
 
-    /// Accounts for each of a job's due times from `first` until now. At most one of them starts.
-    fn settle(&mut self, now: Now, name: &JobName, first: Timestamp, lapse: Lapse) {
-        let Some(view) = self.job(name) else { return };
-        let (timeline, before) = (view.timeline(), first - Timestamp::TICK);
-        let newest = timeline.last(first, now.wall).unwrap_or(first);
-        let stretch = |after, until| stretch(&timeline, after, until);
+    /// Accounts for each of a job's due times from the next one until now, or until its pause ends.
+    fn settle(&mut self, now: Now, name: &JobName, lapse: Lapse) {
+        let Some((view, first)) = self
+            .job(name)
+            .and_then(|view| Some((view, view.next_due()?)))
+        else {
+            return;
+        };
+        let (before, own_now) = (first - Timestamp::TICK, now.wall - view.lag());
 
-        if let Some(paused @ Refusal::Paused(_)) = view.obstacle() {
-            let skipped = stretch(before, newest);
-            return self.leave_out(now, name, skipped, Outcome::Skipped, paused.to_string());
-        }
-
-        let chosen = match lapse {
-            _ if now.wall.since(newest) <= view.job.settings.grace.0.max(LEAST_GRACE) => {
-                Some(newest)
+        if let Some(pause) = view.pause() {
+            let pause_ends = pause
+                .until
+                .map_or(own_now, |until| {
+                    own_now.min(until - view.lag() - Timestamp::TICK)
+                })
+                .max(first);
+            let skipped = view.stretch(before, pause_ends, Outcome::Skipped, &pause.to_string());
+            let newest = view
+                .last_allowed(before, pause_ends)
+                .filter(|_| view.job.settings.on_resume == crate::job::OnResume::Latest);
+            if newest.is_some() {
+                self.update(name, |state| state.more.skipped_by_pause = newest);
             }
-            Lapse::Short => timeline.last_fixed(before, newest),
-            Lapse::Long | Lapse::Downtime => None,
-        };
-        // `@after` asks for a rest between runs, and a longer one does no harm.
-        let Some(chosen) = chosen.or_else(|| timeline.rested(before, newest)) else {
-            let missed = stretch(before, newest);
-            return self.leave_out(now, name, missed, Outcome::Missed, lapse.reason().into());
-        };
-
-        let earlier = (chosen > first)
-            .then(|| stretch(before, chosen - Timestamp::TICK))
-            .flatten();
-        let later = (chosen < newest).then(|| stretch(chosen, newest)).flatten();
-        let obstacle = view.obstacle();
-        self.leave_out(now, name, earlier, Outcome::Missed, lapse.reason().into());
-        match obstacle {
-            Some(obstacle) => self.leave_out(
-                now,
-                name,
-                Some((chosen, chosen, 1)),
-                Outcome::Skipped,
-                obstacle.to_string(),
-            ),
-            None => drop(self.start(now, name, Cause::Schedule, chosen, None)),
+            return self.leave_out(now, name, skipped);
         }
-        self.leave_out(now, name, later, Outcome::Missed, lapse.reason().into());
+
+        let newest = view.timeline().last(first, own_now).unwrap_or(first);
+        let mut reached = before;
+        let mut plan = Vec::new();
+        for (due, cause) in view.chosen(before, newest, own_now, lapse) {
+            let missed = (due > first).then(|| {
+                view.stretch(
+                    reached,
+                    due - Timestamp::TICK,
+                    Outcome::Missed,
+                    lapse.reason(),
+                )
+            });
+            plan.push((missed.flatten(), due, cause));
+            reached = due;
+        }
+        let rest = (reached < newest)
+            .then(|| view.stretch(reached, newest, Outcome::Missed, lapse.reason()))
+            .flatten();
+
+        for (missed, due, cause) in plan {
+            self.leave_out(now, name, missed);
+            self.judge(now, name, due, cause);
+        }
+        self.leave_out(now, name, rest);
+    }
+
+    fn judge(&mut self, now: Now, name: &JobName, due: Timestamp, cause: Cause) {
+        if self
+            .prepared
+            .get(name)
+            .is_some_and(|(run, _)| (run.due, run.cause) == (due, cause))
+        {
+            return self.start_prepared(now, name);
+        }
+
+        let Some(refusal) = self
+            .job(name)
+            .and_then(|view| view.refusal(now.wall, cause, due, false))
+        else {
+            self.pass_due_time(name, due);
+            let run = self.new_run(name, cause, due);
+            return drop(self.admit(now, run));
+        };
+        if refusal.is_overlap() {
+            self.update(name, |state| {
+                state.more.overlaps = state.more.overlaps.saturating_add(1)
+            });
+        }
+        let skipped = Stretch {
+            first: due,
+            last: due,
+            count: 1,
+            outcome: Outcome::Skipped,
+            reason: refusal.to_string(),
+        };
+        let row = self.add_to_history(now, name, skipped);
+
+        // Nobody needs to be told of what they have asked for.
+        if let Some(job) = self
+            .definition(name)
+            .filter(|_| refusal.is_overlap() || matches!(refusal, Refusal::BreakerOpen(_)))
+        {
+            self.announce(now, &job, Event::Skipped, Some(&row));
+        }
     }
 
     /// Accounts for the downtime of a schedule that has been changed or removed since.
     pub(super) fn write_off(&mut self, now: Now, name: &JobName) {
-        let Some(view) = self.job(name) else { return };
-        let missed = stretch(&view.timeline(), view.state.mark, now.wall);
-        self.leave_out(
-            now,
-            name,
-            missed,
-            Outcome::Missed,
-            Lapse::Downtime.reason().into(),
-        );
+        let view = self.job(name).filter(|view| view.next_due().is_some());
+        let missed = view.and_then(|view| {
+            view.stretch(
+                view.state.mark,
+                now.wall,
+                Outcome::Missed,
+                Lapse::Downtime.reason(),
+            )
+        });
+        self.leave_out(now, name, missed);
     }
 
-    /// Records due times that do not start.
-    fn leave_out(
+    fn leave_out(&mut self, now: Now, name: &JobName, stretch: Option<Stretch>) {
+        let Some(row) = stretch.map(|stretch| self.add_to_history(now, name, stretch)) else {
+            return;
+        };
+        if let Some(job) = self
+            .definition(name)
+            .filter(|_| row.outcome == Outcome::Missed)
+        {
+            self.update(name, |state| {
+                runs::remember(state, &row, row.last_due.unwrap_or(row.due))
+            });
+            self.announce(now, &job, Event::Missed, Some(&row));
+        }
+    }
+
+    /// Joins the stretch to the job's newest row if that has the same reason.
+    fn add_to_history(
         &mut self,
         now: Now,
         name: &JobName,
-        stretch: Option<Stretch>,
-        outcome: Outcome,
-        reason: String,
-    ) {
-        let Some((first, last, count)) = stretch else {
-            return;
-        };
-        let is_cut_short = self
-            .job(name)
-            .is_some_and(|view| view.timeline().is_cut_short(count));
-        let reason = if is_cut_short {
-            reason + " (there were more than are counted)"
-        } else {
-            reason
-        };
+        Stretch {
+            first,
+            last,
+            count,
+            outcome,
+            reason,
+        }: Stretch,
+    ) -> Run {
+        self.update(name, |state| {
+            (state.mark, state.idle_since) = (last, Some(now.wall))
+        });
         let continues = |row: &Run| {
             row.outcome == outcome && row.reason.as_ref() == Some(&reason) && row.due < first
         };
-        let row = match self.stretches.remove(name).filter(continues) {
-            Some(row) => Run {
-                count: row.count + count,
-                last_due: Some(last),
-                ..row
-            },
-            None => {
-                let row = self
-                    .new_run(name, Cause::Schedule, first)
-                    .with_outcome(outcome, reason);
-                Run {
-                    count,
-                    last_due: (count > 1).then_some(last),
-                    ..row
-                }
-            }
-        };
+        if let Some(row) = self.stretches.get_mut(name).filter(|row| continues(row)) {
+            (row.count, row.last_due) = (row.count + count, Some(last));
+            self.actions.push(Action::Record(row.clone()));
+            return row.clone();
+        }
 
-        self.actions.push(Action::Record(row.clone()));
-        self.update(name, |state| {
-            (state.mark, state.idle_since) = (last, Some(now.wall));
-            if outcome == Outcome::Missed {
-                state.last = Some(Box::new(LastRun {
-                    id: row.id,
-                    outcome,
-                    time: last,
-                    exit_code: None,
-                    reason: row.reason.clone(),
-                }));
-            }
-        });
-        self.stretches.insert(Arc::clone(name), row);
+        let row = Run {
+            count,
+            last_due: (count > 1).then_some(last),
+            ..self
+                .new_run(name, Cause::Schedule, first)
+                .with_outcome(outcome, reason)
+        };
+        let job = self.definition(name);
+        self.record(&row, job.as_deref());
+        self.stretches.remove(name);
+        if job.is_some_and(|job| job.settings.history) {
+            self.stretches.insert(Arc::clone(name), row.clone());
+        }
+        row
     }
 }

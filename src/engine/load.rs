@@ -1,5 +1,4 @@
-//! Jobs coming, changing and going. None of it starts a run, except that a job which was in force
-//! when the last daemon stopped picks up where it left off.
+//! Jobs coming, changing and going. None of it starts a run.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,16 +6,14 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::clock::{Lapse, set_back};
-use super::{Action, Engine, Now, Refusal};
+use super::clock::set_back;
+use super::{Action, EVERY_JOB, Engine, Now, of_job};
 use crate::job::{Job, JobName, JobState, Pause};
 use crate::schedule::{Timeline, Timestamp};
 
 impl Engine {
-    /// Puts jobs in force as the daemon starts. Any other that is remembered is gone. `former` are
-    /// definitions that the last daemon had, and that may have changed since.
-    pub fn load_first(&mut self, now: Now, former: Vec<Arc<Job>>, jobs: Vec<Arc<Job>>) {
-        self.last_look = now;
+    /// `former` are definitions that the last daemon had, and that may have changed since.
+    pub(super) fn load_first(&mut self, now: Now, former: &[Arc<Job>], jobs: Vec<Arc<Job>>) {
         let current: BTreeMap<_, _> = jobs
             .iter()
             .filter(|_| !former.is_empty())
@@ -44,37 +41,50 @@ impl Engine {
         let absent = self
             .slots
             .iter()
-            .filter(|(_, slot)| slot.job.is_none() && !slot.state.gone);
+            .filter(|(name, slot)| slot.job.is_none() && !slot.state.gone && &***name != EVERY_JOB);
         for name in absent.map(|(name, _)| Arc::clone(name)).collect::<Vec<_>>() {
             self.retire(now, &name);
         }
-        self.settle_due_times(now, Lapse::Downtime);
+        self.set_timer(&EVERY_JOB.into());
+        let spent: Vec<_> = self
+            .jobs()
+            .filter(|view| view.is_spent())
+            .map(|view| Action::Spent(Arc::clone(&view.job.name)))
+            .collect();
+        self.actions.extend(spent);
     }
 
     /// Puts a new or changed job in force. A run that is going keeps the definition that it has.
     /// Returns whether anything changed.
     pub fn load(&mut self, now: Now, job: Arc<Job>) -> bool {
         self.catch_up_with(now);
-        let old = self.job(&job.name).map(|view| view.job);
-        if old == Some(&job) {
+        let (name, old) = (Arc::clone(&job.name), self.definition(&job.name));
+        if old.as_ref() == Some(&job) {
             return false;
         }
+
         // A job that only moved within its file has not changed.
-        let changed = old.is_none_or(|old| {
+        let changed = old.as_ref().is_none_or(|old| {
             Job {
                 line: job.line,
                 ..Job::clone(old)
             } != *job
         });
+        self.put(now, job);
         if changed {
             self.note(
                 now,
-                Some((&job.name, job.source.owner)),
+                Some(&name),
                 if old.is_none() { "added" } else { "changed" },
                 None,
             );
         }
-        self.put(now, job);
+        // Taking out `paused = true` is an edit, which sets nothing off.
+        if self.job(&name).is_some_and(|view| {
+            view.pause().is_none() && view.state.more.skipped_by_pause.is_some()
+        }) {
+            self.update(&name, |state| state.more.skipped_by_pause = None);
+        }
         changed
     }
 
@@ -95,58 +105,61 @@ impl Engine {
             .iter()
             .filter_map(|job| Some((job, job.settings.cron()?)))
         {
-            let pause = line.dormant.clone().map(|why| {
-                Box::new(Pause {
-                    since: now.wall,
-                    by: None,
-                    dormant: Some(why),
-                })
+            let pause = line.dormant.clone().map(|why| Pause {
+                since: now.wall,
+                dormant: Some(why),
+                ..Pause::default()
             });
-            if let Some(pause) = &pause {
-                self.note(
-                    now,
-                    Some((&job.name, job.source.owner)),
-                    Refusal::Paused(Pause::clone(pause)).to_string(),
-                    None,
-                );
-            }
             self.update(&job.name, |state| {
-                (state.gone, state.pause) = (true, state.pause.take().or(pause))
+                state.gone = true;
+                pause
+                    .into_iter()
+                    .for_each(|pause| pause_plainly(state, pause));
             });
         }
     }
 
     /// Call this before loading a crontab line that replaces another: it is paused if that one was.
     pub fn hand_on(&mut self, old: &JobName, new: &JobName) {
-        let mut pause = None;
-        self.update(old, |state| pause = state.pause.clone());
-        self.update(new, |state| state.pause = pause);
+        let holds = self
+            .slots
+            .get(old)
+            .map(|slot| slot.state.more.holds.clone())
+            .unwrap_or_default();
+        self.update(new, |state| state.more.holds = holds);
     }
 
-    /// Drops the state of a job that is gone, once its history is too.
+    /// Drops the state of a job that is gone: once its history is too, or because it was removed by name.
     pub fn forget(&mut self, name: &JobName) {
         if self.job(name).is_none()
-            && self.running_of(name).next().is_none()
-            && self.slots.remove(name).is_some()
+            && of_job(&self.running, name).next().is_none()
+            && let Some(slot) = self.slots.remove(name)
         {
+            self.timers
+                .remove(&(slot.timer.unwrap_or_default(), Arc::clone(name)));
             self.actions.push(Action::Save(Arc::clone(name), None));
         }
     }
 
     fn put(&mut self, now: Now, job: Arc<Job>) {
-        let old = self.job(&job.name).map(|view| view.job);
-        let rules_changed =
-            old.is_some_and(|old| old.schedule != job.schedule || old.zone != job.zone);
+        let (name, old) = (Arc::clone(&job.name), self.definition(&job.name));
+        let rules_changed = old.as_ref().is_some_and(|old| {
+            let is_moved = old.settings.off_calendar.direction().is_some()
+                && old.settings.links.calendar != job.settings.links.calendar;
+            old.schedule != job.schedule || old.zone != job.zone || is_moved
+        });
+
         let (timetable, placement) = times(&job);
-        self.update(&job.name, |state| {
+        self.update(&name, |state| {
             set_back(state, now.wall, Duration::ZERO);
-            if timetable != 0 && (rules_changed || state.times() != Some((timetable, placement))) {
+            if placement != 0 && (rules_changed || state.times() != Some((timetable, placement))) {
                 state.mark = state.mark.max(now.wall);
             }
             if state.timetable != timetable {
                 (state.anchor, state.idle_since) = (now.wall.whole_second(), Some(state.mark));
+                (state.more.runs, state.more.skip) = (0, None);
             }
-            // A rest that ran out while the job was gone starts over.
+            // A rest that ran out while the job was off or gone starts over.
             let timeline = Timeline {
                 idle_since: state.idle_since,
                 ..Timeline::starting(&job.schedule, &job.zone, now.wall)
@@ -154,13 +167,11 @@ impl Engine {
             if timeline.rested(Timestamp::default(), state.mark).is_some() {
                 state.idle_since = Some(state.mark);
             }
-            (state.timetable, state.placement) = (timetable, placement);
-            follow_paused_key(state, job.settings.paused, now);
-            follow_dormancy(state, &job);
-            state.gone = false;
+            (state.timetable, state.placement, state.gone) = (timetable, placement, false);
+            follow_keys(state, &job, now.wall);
         });
 
-        let name = Arc::clone(&job.name);
+        self.workflows.rewire(old.as_deref(), Some(&job));
         self.slots
             .entry(Arc::clone(&name))
             .and_modify(|slot| slot.job = Some(job));
@@ -168,67 +179,93 @@ impl Engine {
     }
 
     fn retire(&mut self, now: Now, name: &JobName) {
+        self.note(now, Some(name), "removed", None);
         let job = self.slots.get_mut(name).and_then(|slot| slot.job.take());
+        self.workflows.rewire(job.as_deref(), None);
         self.stretches.remove(name);
         self.update(name, |state| state.gone = true);
-        self.note(
-            now,
-            Some((name, job.and_then(|job| job.source.owner))),
-            "removed",
-            None,
-        );
         self.plan(name);
     }
 }
 
 /// The `timetable` and `placement` of [`JobState`].
 fn times(job: &Job) -> (u64, u64) {
+    let settings = &job.settings;
     let text = job
         .schedule
         .expressions()
         .fold(0, |hash, text| xxh3_64_with_seed(text.as_bytes(), hash));
-    let zone = xxh3_64_with_seed(job.zone.name().as_bytes(), 0);
+    let (first, last) = job.window();
+    let bounds = [
+        first.micros() as u64,
+        last.micros() as u64,
+        settings.max_runs.map_or(0, |most| most.0),
+        settings.off_calendar as u64,
+    ];
+    let rest = xxh3_64_with_seed(
+        bounds.map(u64::to_le_bytes).as_flattened(),
+        xxh3_64_with_seed(job.zone.name().as_bytes(), 0),
+    );
     (
-        if job.settings.enabled { text | 1 } else { 0 },
-        job.schedule.fingerprint(zone),
+        text | 1,
+        if settings.enabled {
+            job.schedule.fingerprint(rest) | 1
+        } else {
+            0
+        },
     )
 }
 
 impl JobState {
     /// What was in force up to the mark and after it, if anything.
     fn times(&self) -> Option<(u64, u64)> {
-        (!self.gone && self.timetable != 0).then_some((self.timetable, self.placement))
+        (!self.gone && self.placement != 0).then_some((self.timetable, self.placement))
     }
 }
 
-/// Setting `paused` pauses, and taking it out lifts that pause but not a person's.
-fn follow_paused_key(state: &mut JobState, paused: bool, now: Now) {
-    match (std::mem::replace(&mut state.loaded_paused, paused), paused) {
-        (false, true) => drop(state.pause.get_or_insert(Box::new(Pause {
-            since: now.wall,
-            by: None,
-            dormant: None,
-        }))),
-        (true, false) => drop(
-            state
-                .pause
-                .take_if(|pause| pause.by.is_none() && pause.dormant.is_none()),
+/// Unless the job has a plain pause already.
+fn pause_plainly(state: &mut JobState, pause: Pause) {
+    if state.more.holds.iter().all(|old| old.hold.is_some()) {
+        state.more.holds.push(pause);
+    }
+}
+
+/// Brings the state in line with the keys that it follows.
+fn follow_keys(state: &mut JobState, job: &Job, now: Timestamp) {
+    let settings = &job.settings;
+    // Setting `paused` pauses, and taking it out lifts that pause but not a person's.
+    match (
+        std::mem::replace(&mut state.loaded_paused, settings.paused),
+        settings.paused,
+    ) {
+        (false, true) => pause_plainly(
+            state,
+            Pause {
+                since: now,
+                ..Pause::default()
+            },
         ),
+        (true, false) => state
+            .more
+            .holds
+            .retain(|pause| pause.by.is_some() || pause.dormant.is_some()),
         _ => {}
     }
-}
 
-/// Mending what kept cron from running a job lifts the pause that the takeover put on it.
-fn follow_dormancy(state: &mut JobState, job: &Job) {
-    let why = job.settings.cron().and_then(|line| line.dormant.clone());
-    if let Some(pause) = state
-        .pause
-        .take_if(|pause| pause.dormant.is_some())
-        .filter(|_| why.is_some())
-    {
-        state.pause = Some(Box::new(Pause {
-            dormant: why,
-            ..*pause
-        }));
-    }
+    // Mending what kept cron from running a job lifts the pause that the takeover put on it.
+    let why = settings.cron().and_then(|line| line.dormant.as_ref());
+    let more = &mut *state.more;
+    more.holds.retain_mut(|pause| {
+        let was_dormant = pause.dormant.take().is_some();
+        pause.dormant = why.filter(|_| was_dormant).cloned();
+        !was_dormant || why.is_some()
+    });
+
+    let is_watched = settings.late_after.is_some() && settings.enabled;
+    (more.succeeded, more.is_late) = (
+        more.succeeded.or(Some(now)).filter(|_| is_watched),
+        more.is_late && is_watched,
+    );
+    more.breaker_opened = more.breaker_opened.filter(|_| settings.breaker.is_some());
+    more.runs = settings.max_runs.map_or(0, |_| more.runs);
 }

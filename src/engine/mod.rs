@@ -1,69 +1,116 @@
 //! Every decision, and nothing else: the engine is told the time and what happened, and answers
 //! with actions. It has no clock, file, socket or source of randomness.
+//!
+//! Whatever its cause, a run passes [`admission`], waits in the [`queue`] for as long as it has to,
+//! and ends in [`runs`], where retry, breaker, dead letters, alerts and workflows see it.
 
+mod admission;
 mod agenda;
+mod alerts;
+mod breaker;
+mod capacity;
+mod catch_up;
 mod clock;
 mod control;
 mod due;
+mod holds;
+mod letters;
 mod load;
+mod queue;
+mod recovery;
+mod retry;
 mod runs;
 #[cfg(test)]
 mod tests;
+mod view;
+mod workflow;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub use admission::Refusal;
 use agenda::Agenda;
+pub use breaker::Circuit;
+pub use capacity::Limits;
 pub use clock::Now;
-pub use control::Refusal;
+pub use holds::EVERY_JOB;
+pub use recovery::Inherited;
+pub use view::JobView;
 
-use crate::job::{Cause, Change, Job, JobName, JobState, Run, RunId};
-use crate::schedule::{Timeline, Timestamp};
+use crate::job::{Cause, Change, Flow, Job, JobName, JobState, Notification, Run, RunId};
+use crate::schedule::Timestamp;
 
+/// The actions of one [`Engine::take_actions`] are stored together or not at all.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// Make the intent durable and get a process ready. `Go` or `Abort` follows.
     Prepare(Run, Arc<Job>),
-    /// Start it at its due time, which is now or within a few milliseconds.
+    /// Start it at its due time, which has come or is within a few milliseconds.
     Go(Run),
     /// The prepared run is not needed. It leaves no trace.
     Abort(RunId),
+    /// The run is waiting, and the next daemon has to know. It may have been going until now.
+    Wait(Run),
     /// End a run that is going, for this reason. The engine hears of its end like any other.
     Cancel(RunId, String),
     /// A finished row of the history. A growing stretch comes again under the same id.
     Record(Run),
-    /// A job's state to store, or with `None` to forget. It is stored with the rows before it or not at all.
+    /// Like `Record`, but the run has been counted and its row is not kept.
+    Count(Run),
+    /// A job's state to store, or with `None` to forget.
     Save(JobName, Option<JobState>),
+    SaveFlow(RunId, Option<Flow>),
+    Notify(Box<Notification>),
+    /// A job that is to be removed after its last run has had it.
+    Spent(JobName),
     Note(Change),
 }
+
+type RunKey = (JobName, RunId);
 
 pub struct Engine {
     slots: BTreeMap<JobName, Slot>,
     agenda: Agenda,
+    /// When each job next needs a look for the end of a pause, or for being late.
+    timers: BTreeSet<(Timestamp, JobName)>,
     prepared: BTreeMap<JobName, (Run, Arc<Job>)>,
-    running: BTreeSet<(JobName, RunId)>,
+    queue: queue::Queue,
+    running: BTreeMap<RunKey, Run>,
+    capacity: capacity::Capacity,
+    workflows: workflow::Workflows,
     /// Each job's newest row, while further due times that are left out alike can join it.
     stretches: BTreeMap<JobName, Run>,
+    /// While taking over: the follow-ups that the last daemon had made already.
+    inherited: BTreeSet<recovery::FollowUp>,
     next_run: u64,
+    last_notification: u64,
     last_look: Now,
     last_tick: Timestamp,
     stopping: bool,
     actions: Vec<Action>,
 }
 
+#[derive(Default)]
 struct Slot {
     /// `None` for a job that is only remembered.
     job: Option<Arc<Job>>,
     state: JobState,
-    next: Option<Timestamp>,
+    /// When the next due time is to be judged.
+    wake: Option<Timestamp>,
+    timer: Option<Timestamp>,
 }
 
-/// A job in force, as the engine sees it.
-pub struct JobView<'a> {
-    pub job: &'a Arc<Job>,
-    pub state: &'a JobState,
-    pub next: Option<Timestamp>,
-    engine: &'a Engine,
+/// The entries of a map of runs that belong to one job, oldest first.
+fn of_job<'a>(
+    runs: &'a BTreeMap<RunKey, Run>,
+    name: &JobName,
+) -> impl Iterator<Item = &'a Run> + use<'a> {
+    runs.range((Arc::clone(name), RunId(0))..=(Arc::clone(name), RunId(u64::MAX)))
+        .map(|(_, run)| run)
+}
+
+fn key(run: &Run) -> RunKey {
+    (Arc::clone(&run.job), run.id)
 }
 
 impl Engine {
@@ -80,18 +127,23 @@ impl Engine {
                     (
                         name,
                         Slot {
-                            job: None,
                             state,
-                            next: None,
+                            ..Slot::default()
                         },
                     )
                 })
                 .collect(),
             agenda: Agenda::default(),
+            timers: BTreeSet::new(),
             prepared: BTreeMap::new(),
-            running: BTreeSet::new(),
+            queue: queue::Queue::default(),
+            running: BTreeMap::new(),
+            capacity: capacity::Capacity::default(),
+            workflows: workflow::Workflows::default(),
             stretches: BTreeMap::new(),
+            inherited: BTreeSet::new(),
             next_run: next_run.0,
+            last_notification: 0,
             last_look: now,
             last_tick: now.wall,
             stopping: false,
@@ -99,16 +151,20 @@ impl Engine {
         }
     }
 
-    /// What has to be done, in order, since this was last called.
-    pub fn take_actions(&mut self) -> Vec<Action> {
+    /// Starts whatever can start, and returns all that has to be done, in order.
+    pub fn take_actions(&mut self, now: Now) -> Vec<Action> {
+        self.dispatch(now);
         std::mem::take(&mut self.actions)
     }
 
     /// When [`Self::tick`] next has something to do. Call it also when the clock is set.
     pub fn next_wake(&self) -> Option<Timestamp> {
-        self.agenda
-            .next_wake(self.last_tick)
-            .filter(|_| !self.stopping)
+        let wakes = [
+            self.agenda.next_wake(self.last_tick),
+            self.timers.first().map(|(time, _)| *time),
+            self.queue.next_look,
+        ];
+        wakes.into_iter().flatten().min().filter(|_| !self.stopping)
     }
 
     pub fn tick(&mut self, now: Now) {
@@ -122,11 +178,8 @@ impl Engine {
             self.prepare(&name, due);
         }
         // A run stays prepared only while nothing is in its way.
-        for (due, name) in self.agenda.imminent(now.wall) {
-            if self.prepared.contains_key(&name) {
-                self.start(now, &name, Cause::Schedule, due, None);
-                self.plan(&name);
-            }
+        for (_, name) in self.agenda.imminent(now.wall) {
+            self.start_prepared(now, &name);
         }
     }
 
@@ -146,19 +199,19 @@ impl Engine {
         self.jobs_after("")
     }
 
-    /// Jobs that no file defines any more, but that may have a history.
-    pub fn gone(&self) -> impl Iterator<Item = &JobName> {
-        self.slots
-            .iter()
-            .filter(|(_, slot)| slot.job.is_none())
-            .map(|(name, _)| name)
+    /// The jobs that have a due time coming, earliest first.
+    pub fn agenda(&self) -> impl Iterator<Item = JobView<'_>> {
+        self.agenda.iter().filter_map(|(_, name)| self.job(name))
     }
 
-    /// The coming due times, earliest first: the next one of each job.
-    pub fn agenda(&self) -> impl Iterator<Item = (Timestamp, JobView<'_>)> {
-        self.agenda
-            .iter()
-            .filter_map(|(due, name)| Some((*due, self.job(name)?)))
+    /// The runs that are going, and then those that are waiting.
+    pub fn active(&self) -> impl Iterator<Item = &Run> {
+        self.running.values().chain(self.queue.runs.values())
+    }
+
+    pub fn active_run(&self, job: &JobName, id: RunId) -> Option<&Run> {
+        let key = (Arc::clone(job), id);
+        self.running.get(&key).or(self.queue.runs.get(&key))
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -169,43 +222,42 @@ impl Engine {
         Some(JobView {
             job: slot.job.as_ref()?,
             state: &slot.state,
-            next: slot.next,
             engine: self,
         })
     }
 
-    fn running_of(&self, name: &JobName) -> impl Iterator<Item = RunId> + use<'_> {
-        let range = (Arc::clone(name), RunId(0))..=(Arc::clone(name), RunId(u64::MAX));
-        self.running.range(range).map(|(_, id)| *id)
+    fn definition(&self, name: &str) -> Option<Arc<Job>> {
+        self.slots.get(name)?.job.clone()
     }
 
     /// Changes a job's state, and has it stored if that made a difference.
-    fn update(&mut self, name: &JobName, change: impl FnOnce(&mut JobState)) {
-        let slot = self.slots.entry(Arc::clone(name)).or_insert_with(|| Slot {
-            job: None,
-            state: JobState::default(),
-            next: None,
-        });
-        let before = slot.state.clone();
-        change(&mut slot.state);
-        if slot.state != before {
+    fn update<T>(&mut self, name: &JobName, change: impl FnOnce(&mut JobState) -> T) -> T {
+        let state = &mut self.slots.entry(Arc::clone(name)).or_default().state;
+        let before = state.clone();
+        let result = change(state);
+        state.more.shrink();
+        if *state != before {
             self.actions
-                .push(Action::Save(Arc::clone(name), Some(slot.state.clone())));
+                .push(Action::Save(Arc::clone(name), Some(state.clone())));
         }
+        result
     }
 
-    /// Puts a job on the agenda for its next due time, and drops a preparation that no longer fits.
+    /// Call this after any change to a job: sets its wake-ups, and drops a preparation that no
+    /// longer fits.
     fn plan(&mut self, name: &JobName) {
-        let view = self.job(name).filter(|view| view.job.settings.enabled);
-        let next = view
-            .as_ref()
-            .and_then(|view| view.timeline().next(view.state.mark));
+        self.queue.is_stale = true;
+        self.set_timer(name);
+
+        let view = self.job(name);
+        let next = view.as_ref().and_then(JobView::next_due);
+        let wake = view.as_ref().zip(next).map(|(view, due)| due + view.lag());
         let still_fits = self
             .prepared
             .get(name)
             .zip(view)
             .is_some_and(|((run, job), view)| {
-                Some(run.due) == next && Arc::ptr_eq(job, view.job) && view.obstacle().is_none()
+                Some(run.due) == next && Arc::ptr_eq(job, view.job) && view.can_be_prepared(run.due)
             });
         if still_fits {
             return;
@@ -214,54 +266,66 @@ impl Engine {
         self.abort(name);
         if let Some(slot) = self.slots.get_mut(name) {
             self.agenda
-                .reschedule(name, std::mem::replace(&mut slot.next, next), next);
+                .reschedule(name, std::mem::replace(&mut slot.wake, wake), wake);
         }
     }
 
-    /// `job` is a name and an owner.
-    fn note(
+    fn set_timer(&mut self, name: &JobName) {
+        let Some(slot) = self.slots.get_mut(name) else {
+            return;
+        };
+        let pause_ends = slot.state.more.holds.iter().filter_map(|pause| pause.until);
+        let timer = pause_ends
+            .chain(
+                slot.job
+                    .as_deref()
+                    .and_then(|job| alerts::late_at(job, &slot.state)),
+            )
+            .min();
+        if let Some(old) = std::mem::replace(&mut slot.timer, timer) {
+            self.timers.remove(&(old, Arc::clone(name)));
+        }
+        self.timers
+            .extend(timer.map(|time| (time, Arc::clone(name))));
+    }
+
+    fn new_run(&mut self, name: &JobName, cause: Cause, due: Timestamp) -> Run {
+        let id = RunId(self.next_run);
+        self.next_run += 1;
+        let view = self.job(name);
+        let nominal = view
+            .as_ref()
+            .filter(|_| cause.is_due_time())
+            .and_then(|view| view.timeline().nominal(due));
+        Run {
+            nominal,
+            ..Run::new(
+                id,
+                Arc::clone(name),
+                view.and_then(|view| view.job.source.owner),
+                cause,
+                due,
+            )
+        }
+    }
+
+    /// Adds to the record of changes.
+    pub fn note(
         &mut self,
         now: Now,
-        job: Option<(&JobName, Option<u32>)>,
+        job: Option<&JobName>,
         what: impl Into<String>,
         by: Option<&str>,
     ) {
+        let job = job.filter(|name| &***name != EVERY_JOB);
+        let owner = job.and_then(|name| self.job(name)?.job.source.owner);
+        let owner = owner.or_else(|| of_job(&self.running, job?).next()?.owner);
         self.actions.push(Action::Note(Change {
             time: now.wall,
-            job: job.map(|(name, _)| Arc::clone(name)),
-            owner: job.and_then(|(_, owner)| owner),
+            job: job.cloned(),
+            owner,
             what: what.into(),
             by: by.map(String::from),
         }));
-    }
-}
-
-impl<'a> JobView<'a> {
-    pub fn running(&self) -> impl Iterator<Item = RunId> + use<'a> {
-        self.engine.running_of(&self.job.name)
-    }
-
-    /// The due times from the next one on, as far as they are known.
-    pub fn upcoming(&self) -> impl Iterator<Item = Timestamp> + use<'a> {
-        let timeline = self.timeline();
-        std::iter::successors(self.next, move |due| timeline.next(*due))
-    }
-
-    fn timeline(&self) -> Timeline<'a> {
-        let JobState {
-            anchor,
-            idle_since,
-            passed,
-            ..
-        } = *self.state;
-        let idle_since = idle_since
-            .filter(|_| self.job.schedule.follows_runs() && self.running().next().is_none());
-        Timeline {
-            schedule: &self.job.schedule,
-            zone: &self.job.zone,
-            anchor,
-            idle_since,
-            passed,
-        }
     }
 }

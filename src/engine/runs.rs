@@ -1,34 +1,24 @@
-//! A run's life: prepared, started, finished. Runs of every cause take this one path.
+//! A run from its start to its end.
 
 use std::sync::Arc;
 
-use super::{Action, Engine, Now};
-use crate::job::{Cause, JobName, LastRun, Outcome, Run, RunId};
+use super::capacity::Load;
+use super::{Action, Engine, Now, breaker, key, letters, retry};
+use crate::job::{Cause, Event, Job, JobName, LastRun, Outcome, Run};
 use crate::schedule::Timestamp;
 
 impl Engine {
-    pub(super) fn new_run(&mut self, name: &JobName, cause: Cause, due: Timestamp) -> Run {
-        let id = RunId(self.next_run);
-        self.next_run += 1;
-        Run::new(
-            id,
-            Arc::clone(name),
-            self.job(name).and_then(|view| view.job.source.owner),
-            cause,
-            due,
-        )
-    }
-
-    /// A run that would not start now is not prepared. If it may after all, it starts a little late.
+    /// Only a run with nothing left to decide is prepared. Any other starts a few milliseconds late.
     pub(super) fn prepare(&mut self, name: &JobName, due: Timestamp) {
         let Some(job) = self
             .job(name)
-            .filter(|view| view.obstacle().is_none())
+            .filter(|view| view.can_be_prepared(due))
             .map(|view| Arc::clone(view.job))
         else {
             return;
         };
-        let run = self.new_run(name, Cause::Schedule, due);
+        let mut run = self.new_run(name, Cause::Schedule, due);
+        self.workflows.enrol(&mut run);
         self.actions
             .push(Action::Prepare(run.clone(), Arc::clone(&job)));
         self.prepared.insert(Arc::clone(name), (run, job));
@@ -42,110 +32,169 @@ impl Engine {
         );
     }
 
-    pub(super) fn start(
-        &mut self,
-        now: Now,
-        name: &JobName,
-        cause: Cause,
-        due: Timestamp,
-        by: Option<&str>,
-    ) -> Run {
-        let is_prepared = self
-            .prepared
-            .get(name)
-            .is_some_and(|(run, _)| (run.cause, run.due) == (cause, due));
-        let run = match is_prepared.then(|| self.prepared.remove(name)).flatten() {
-            Some((run, _)) => run,
-            None => {
-                let run = Run {
-                    by: by.map(String::from),
-                    ..self.new_run(name, cause, due)
-                };
-                let job = self.job(name).map(|view| Arc::clone(view.job));
-                self.actions
-                    .extend(job.map(|job| Action::Prepare(run.clone(), job)));
-                run
-            }
+    pub(super) fn start_prepared(&mut self, now: Now, name: &JobName) {
+        let Some((run, job)) = self.prepared.remove(name) else {
+            return;
         };
-
-        // The mark is not stored yet. Only the run's record will know whether it really started,
-        // and if it did not, the due time is still open for the next daemon.
-        if let Some(slot) = self
-            .slots
-            .get_mut(name)
-            .filter(|_| cause == Cause::Schedule)
-        {
-            slot.state.mark = due;
-        }
-
-        let run = Run {
-            outcome: Outcome::Running,
-            started: Some(now.wall.max(due)),
-            ..run
-        };
+        self.pass_due_time(name, run.due);
         self.stretches.remove(name);
-        self.running.insert((Arc::clone(name), run.id));
-        self.actions.push(Action::Go(run.clone()));
-        run
+        self.go(now, run, &job);
+        self.plan(name);
     }
 
-    /// A run has ended, as `run` says.
+    /// The mark is not stored yet. Only the run's record will know whether it really started, and
+    /// if it did not, the due time is still open for the next daemon.
+    pub(super) fn pass_due_time(&mut self, name: &JobName, due: Timestamp) {
+        self.slots
+            .entry(Arc::clone(name))
+            .and_modify(|slot| slot.state.mark = due);
+        if self.slots[name].state.more.overlaps > 0 {
+            self.update(name, |state| state.more.overlaps = 0);
+        }
+    }
+
+    pub(super) fn start_waiting(&mut self, now: Now, run: Run, load: &mut Load) {
+        let Some(job) = self.definition(&run.job) else {
+            return;
+        };
+        let run = Run {
+            reason: None,
+            pool: job.settings.pool.as_ref().map(|pool| Arc::clone(&pool.0)),
+            ..run
+        };
+        load.add(run.owner, run.pool.as_ref());
+        self.capacity.count_start(now, run.owner);
+        self.actions
+            .push(Action::Prepare(run.clone(), Arc::clone(&job)));
+        self.go(now, run, &job);
+    }
+
+    fn go(&mut self, now: Now, run: Run, job: &Job) {
+        let head_start = run.due.since(now.wall).min(super::agenda::HEAD_START);
+        let run = Run {
+            outcome: Outcome::Running,
+            started: Some(now.wall + head_start),
+            ..run
+        };
+        self.running.insert(key(&run), run.clone());
+        self.actions.push(Action::Go(run.clone()));
+        if !run.is_under_way() {
+            self.announce(now, job, Event::Start, Some(&run));
+        }
+    }
+
+    /// A run has ended, as `run` says. The outcome `Queued` means that its condition was not met.
     pub fn finish(&mut self, now: Now, run: Run) {
-        self.running.remove(&(Arc::clone(&run.job), run.id));
-        let (name, time) = (Arc::clone(&run.job), run.ended.unwrap_or(now.wall));
-        let last = LastRun {
+        self.running.remove(&key(&run));
+        let was_cancelled = self.queue.cancelled.remove(&run.id);
+        let job = self.definition(&run.job).filter(|_| !was_cancelled);
+        match run.outcome {
+            Outcome::Queued => self.await_condition(now, run, job),
+            Outcome::Failure | Outcome::Timeout => {
+                match job.and_then(|job| retry::delay(&job, &run)) {
+                    Some(delay) => self.retry(now, run, delay),
+                    None => self.end(now, run),
+                }
+            }
+            _ => self.end(now, run),
+        }
+    }
+
+    fn await_condition(&mut self, now: Now, run: Run, job: Option<Arc<Job>>) {
+        let (name, since) = (Arc::clone(&run.job), run.unmet_since.unwrap_or(now.wall));
+        let condition = job.as_ref().and_then(|job| job.settings.condition.as_ref());
+        let run = Run {
+            started: None,
+            ended: None,
+            exit_code: None,
+            unmet_since: Some(since),
+            ..run
+        };
+        match condition.map(|condition| (since + condition.wait.0, condition.interval.0)) {
+            Some((deadline, interval)) if now.wall < deadline => {
+                self.enqueue(Run {
+                    not_before: Some(deadline.min(now.wall + interval)),
+                    ..run
+                });
+                self.plan(&name);
+            }
+            _ => self.end(
+                now,
+                Run {
+                    outcome: Outcome::Skipped,
+                    ..run
+                },
+            ),
+        }
+    }
+
+    /// A run is over for good, whether or not it started.
+    pub(super) fn end(&mut self, now: Now, run: Run) {
+        let (name, job) = (Arc::clone(&run.job), self.definition(&run.job));
+        let has_run = run.attempt > 1 || run.started.is_some() || run.outcome.is_failure();
+        let time = run.ended.unwrap_or(now.wall);
+        self.record(&run, job.as_deref());
+
+        let opened_breaker = self.update(&name, |state| {
+            state.idle_since = state.idle_since.max(Some(time.max(state.mark)));
+            if has_run {
+                remember(state, &run, time);
+            }
+            let Some(job) = job.as_deref().filter(|_| has_run) else {
+                return false;
+            };
+            // A run with nothing to do has not used up its turn.
+            if job.settings.max_runs.is_some() && run.outcome != Outcome::Skipped {
+                state.more.runs += 1;
+            }
+            letters::file(&mut state.more, job, &run);
+            breaker::count(&mut state.more, job, run.outcome, now.wall)
+        });
+
+        if let Some(job) = &job {
+            self.announce_end(now, job, &run, opened_breaker);
+        }
+        self.step_ended(now, &run);
+        self.plan(&name);
+        self.report_if_spent(&name);
+    }
+
+    /// Someone may be waiting for a run that they asked for, so that one always keeps its row.
+    pub(super) fn record(&mut self, run: &Run, job: Option<&Job>) {
+        let is_dull = matches!(run.outcome, Outcome::Success | Outcome::Skipped)
+            && run.by.is_none()
+            && run.workflow.is_none();
+        if !is_dull || job.is_none_or(|job| job.settings.history) {
+            return self.actions.push(Action::Record(run.clone()));
+        }
+
+        self.actions.push(Action::Count(run.clone()));
+        self.update(&run.job, |state| match run.outcome {
+            Outcome::Success => state.more.unlisted.success += run.count,
+            _ => state.more.unlisted.skipped += run.count,
+        });
+    }
+
+    pub(super) fn report_if_spent(&mut self, name: &JobName) {
+        let is_spent = self.job(name).is_some_and(|view| view.is_spent());
+        self.actions
+            .extend(is_spent.then(|| Action::Spent(Arc::clone(name))));
+    }
+}
+
+/// Makes `run` the job's last, unless a later one is.
+pub(super) fn remember(state: &mut crate::job::JobState, run: &Run, time: Timestamp) {
+    if state
+        .last
+        .as_ref()
+        .is_none_or(|last| last.id <= run.id || last.time <= time)
+    {
+        state.last = Some(Box::new(LastRun {
             id: run.id,
             outcome: run.outcome,
             time,
             exit_code: run.exit_code,
             reason: run.reason.clone(),
-        };
-        self.actions.push(Action::Record(run));
-        self.update(&name, |state| {
-            state.idle_since = state.idle_since.max(Some(time.max(state.mark)));
-            if state
-                .last
-                .as_ref()
-                .is_none_or(|newest| newest.id <= last.id)
-            {
-                state.last = Some(Box::new(last));
-            }
-        });
-        self.plan(&name);
-    }
-
-    /// Takes over a run that an earlier daemon started, or may have: still going, or ended as `run`
-    /// says. Call this before any job is loaded.
-    pub fn recover(&mut self, now: Now, run: Run) {
-        if run.cause == Cause::Schedule {
-            self.update(&run.job, |state| state.mark = state.mark.max(run.due));
-        }
-        if run.outcome.is_final() {
-            self.finish(now, run);
-        } else {
-            self.update(&run.job, |_| {});
-            self.running.insert((run.job, run.id));
-        }
-    }
-
-    /// Settles a run that an earlier daemon prepared and that certainly never started. Call this
-    /// before [`Self::recover`].
-    pub fn recover_unstarted(&mut self, now: Now, run: Run) {
-        let is_still_open = run.cause == Cause::Schedule
-            && self
-                .slots
-                .get(&run.job)
-                .is_none_or(|slot| slot.state.mark < run.due);
-        if is_still_open {
-            self.actions.push(Action::Abort(run.id));
-        } else {
-            self.finish(
-                now,
-                run.with_outcome(
-                    Outcome::Missed,
-                    "the daemon stopped before the run could start",
-                ),
-            );
-        }
+        }));
     }
 }

@@ -1,7 +1,9 @@
 //! The one `Job` type that every source becomes, and what is recorded about jobs.
 
+mod alert;
 mod cron;
 mod diagnostic;
+mod policy;
 mod resources;
 mod run;
 mod settings;
@@ -11,15 +13,17 @@ mod values;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use alert::{Alert, AlertDraft, Channel, Event, Notification};
 pub use cron::{CronLine, Dialect};
 pub use diagnostic::{Diagnostic, Excerpt, Severity};
+pub use policy::{After, Backoff, CatchUp, Count, OnResume, Retry};
 pub use resources::{IoClass, LIMIT_NAMES, Size};
 pub use run::{Cause, Change, Outcome, Run, RunId};
-pub use settings::{KEYS, Key, Layer, MergedEnvs, Origin, Setting, Settings};
-pub use state::{JobState, LastRun, Pause};
-pub use values::{Account, Argv, Command, Env, Input, Overlap, Shell};
+pub use settings::{KEYS, Key, Layer, Links, MergedEnvs, Origin, Setting, Settings};
+pub use state::{Flow, JobState, LastRun, Letter, Pause, Policies, Unlisted};
+pub use values::{Account, Argv, Command, Env, Input, Overlap, Shell, one_or_many, string};
 
-use crate::schedule::{Schedule, Zone};
+use crate::schedule::{Schedule, Timestamp, Zone};
 
 pub type JobName = Arc<str>;
 
@@ -40,6 +44,22 @@ pub struct Job {
 }
 
 impl Job {
+    /// The first and last instant at which it may run.
+    pub fn window(&self) -> (Timestamp, Timestamp) {
+        let first = self
+            .settings
+            .not_before
+            .as_ref()
+            .map(|bound| bound.first(&self.zone));
+        (
+            first.unwrap_or_default(),
+            self.settings
+                .not_after
+                .as_ref()
+                .map_or(Timestamp::MAX, |bound| bound.last(&self.zone)),
+        )
+    }
+
     /// Whether such an end of a run needs attention. Many packaged crontab lines exit with 1 by design.
     pub fn is_trouble(&self, outcome: Outcome, exit_code: Option<i32>) -> bool {
         let is_cron_exit =
@@ -65,6 +85,12 @@ pub struct Visible {
 }
 
 impl Visible {
+    pub const ALL: Self = Self {
+        everyone: true,
+        system: true,
+        owner: None,
+    };
+
     pub fn includes(self, owner: Option<u32>) -> bool {
         self.everyone || owner.map_or(self.system, |owner| self.owner == Some(owner))
     }

@@ -43,24 +43,36 @@ impl Outcome {
         !matches!(self, Self::Queued | Self::Running)
     }
 
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failure | Self::Timeout | Self::Lost)
+    }
+
     /// Whether someone should look into it.
     pub fn is_trouble(self) -> bool {
-        matches!(
-            self,
-            Self::Failure | Self::Timeout | Self::Missed | Self::Lost
-        )
+        self.is_failure() || self == Self::Missed
     }
 }
 
 /// Why a run was due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 pub enum Cause {
     Schedule,
+    CatchUp,
+    Resume,
+    Workflow,
+    Replay,
     Boot,
     // Also what a cause from a later release reads as: it settles no due time.
     #[serde(other)]
     Trigger,
+}
+
+impl Cause {
+    /// Whether the run's due time is one of its own job's schedule.
+    pub fn is_due_time(self) -> bool {
+        matches!(self, Self::Schedule | Self::CatchUp | Self::Resume)
+    }
 }
 
 impl fmt::Display for Outcome {
@@ -90,14 +102,32 @@ pub struct Run {
     pub exit_code: Option<i32>,
     /// The signal that ended the main process.
     pub signal: Option<i32>,
-    /// Why it did not succeed, in words.
+    /// Why it did not succeed, or what it is waiting for.
     pub reason: Option<String>,
     /// How many due times the row stands for.
     pub count: u64,
     /// In a stretch, the last due time.
     pub last_due: Option<Timestamp>,
-    /// Who triggered it.
+    /// Who triggered or replayed it.
     pub by: Option<String>,
+    /// They used force.
+    pub forced: bool,
+    /// The due time before a calendar moved it.
+    pub nominal: Option<Timestamp>,
+    /// The id of its workflow run, which is that of the run that began it.
+    pub workflow: Option<RunId>,
+    /// The attempt, the step or the replayed run that it follows.
+    pub parent: Option<RunId>,
+    /// The attempt that follows it.
+    pub retry: Option<RunId>,
+    /// When it began to wait, if it had to.
+    pub queued: Option<Timestamp>,
+    /// The end of its backoff, or when its condition is next tried.
+    pub not_before: Option<Timestamp>,
+    /// When its condition was first not met.
+    pub unmet_since: Option<Timestamp>,
+    /// The pool that it has a place in.
+    pub pool: Option<std::sync::Arc<str>>,
     /// The uid whose own job this is; null for a system job.
     pub owner: Option<u32>,
     /// User and system time of all processes that were waited for.
@@ -125,11 +155,25 @@ impl Run {
             count: 1,
             last_due: None,
             by: None,
+            forced: false,
+            nominal: None,
+            workflow: None,
+            parent: None,
+            retry: None,
+            queued: None,
+            not_before: None,
+            unmet_since: None,
+            pool: None,
             owner,
             cpu_seconds: None,
             peak_memory_bytes: None,
             output_bytes: None,
         }
+    }
+
+    /// Whether it has begun, and so counts as running even while it waits: for a retry, or for its condition.
+    pub fn is_under_way(&self) -> bool {
+        self.attempt > 1 || self.unmet_since.is_some()
     }
 
     pub fn with_outcome(self, outcome: Outcome, reason: impl Into<String>) -> Self {

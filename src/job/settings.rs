@@ -7,10 +7,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use super::CronLine;
+use super::policy::*;
 use super::resources::{IoClass, Limits, Nice};
 use super::values::*;
-use crate::schedule::Span;
+use super::{Alert, CronLine};
+use crate::schedule::{Calendar, Span};
 
 /// What the reference and error messages say about a key.
 #[derive(Debug)]
@@ -28,6 +29,7 @@ macro_rules! settings {
             $($(#[doc = $doc])+ pub $name: $type,)+
             /// What these values were made from, weakest first.
             pub layers: Vec<Arc<Layer>>,
+            pub links: Links,
         }
 
         /// One key with its value.
@@ -37,7 +39,7 @@ macro_rules! settings {
         }
 
         pub const KEYS: &[Key] = &[
-            Key { name: "schedule", meaning: "When the job is due: one expression or a list.", example: r#""30 2 * * *""# },
+            Key { name: "schedule", meaning: "When the job is due: one expression or a list. A job with `after` needs none.", example: r#""30 2 * * *""# },
             Key {
                 name: "command",
                 meaning: "A string for the shell, or an array that is run with no shell.",
@@ -48,7 +50,7 @@ macro_rules! settings {
 
         impl Default for Settings {
             fn default() -> Self {
-                Self { $($name: $default,)+ layers: Vec::new() }
+                Self { $($name: $default,)+ layers: Vec::new(), links: Links::default() }
             }
         }
 
@@ -116,14 +118,54 @@ settings! {
     KillAfter, kill_after: Span = Span::secs(10), like r#""30s""#;
     /// The exit codes that count as success.
     SuccessCodes, success_codes: ExitCodes = ExitCodes(vec![0]), like "[0, 24]";
-    /// What a due time does while the job is still running: `skip` or `allow`.
+    /// The exit codes that mean "nothing to do": the run counts as skipped, and is not retried.
+    SkipCodes, skip_codes: Option<ExitCodes> = None, like "[75]";
+    /// What a new run does while another is going or waiting to retry: `skip`, `queue`, `replace` or `allow`.
     Overlap, overlap: Overlap = Overlap::Skip, like r#""allow""#;
+    /// How many runs may wait (`depth`, up to 1000), and for how long (`ttl`).
+    Queue, queue: Queue = Queue::USUAL, like r#"{ depth = 3, ttl = "1h" }"#;
+    /// The `[pool.NAME]` whose places the job shares with others.
+    Pool, pool: Option<Name> = None, like r#""db""#;
+    /// Of the runs that wait for a pool or the host, those with a higher number start first.
+    Priority, priority: i32 = 0, like "10";
     /// How late the newest due time may still start, such as after a restart.
     Grace, grace: Span = Span::secs(60), like r#""10m""#;
+    /// Which older due times still run after downtime or suspend: `none`, `latest`, or `all`, up to the queue's depth.
+    CatchUp, catch_up: CatchUp = CatchUp::None, like r#""latest""#;
+    /// Delays each due time by a part of this that is fixed for the host and job.
+    Spread, spread: Option<Span> = None, like r#""10m""#;
+    /// Further attempts after a failure or timeout: `attempts`, `backoff`, `delay`, `max_delay`, `factor`, `jitter`.
+    Retry, retry: Option<Retry> = None, like "{ attempts = 3 }";
+    /// That many `failures` in a row stop the job for `cooldown`; then it gets one trial run.
+    Breaker, breaker: Option<Breaker> = None, like r#"{ failures = 5, cooldown = "1h" }"#;
+    /// `false` keeps runs that fail for good out of `cronctl failed`, as is the default for crontab lines.
+    DeadLetter, dead_letter: bool = true, like "false";
+    /// The jobs that have to end first, each as `success`, `failure`, `skipped` or `any`.
+    After, after: After = After::default(), like r#"{ extract = "success" }"#;
+    /// The `[calendar.NAME]` that says on which days and hours the job may run.
+    Calendar, calendar: Option<Name> = None, like r#""business""#;
+    /// What a due time on a closed day does: `skip`, or move to the `next` or `previous` open one.
+    OffCalendar, off_calendar: OffCalendar = OffCalendar::Skip, like r#""previous""#;
+    /// A `command` that has to exit with 0 first. It is tried each `interval` until `wait` is over.
+    Condition, condition: Option<Condition> = None, like r#"{ command = "mountpoint -q /backup", wait = "10m" }"#;
+    /// The first date, or date and time, at which the job may run.
+    NotBefore, not_before: Option<Bound> = None, like r#""2027-03-01T09:00""#;
+    /// The last. A date alone includes its whole day.
+    NotAfter, not_after: Option<Bound> = None, like r#""2027-12-31""#;
+    /// How many runs the job gets in all. A change of its schedule starts the count over.
+    MaxRuns, max_runs: Option<Count> = None, like "1";
     /// `false` switches the job off: it has no due times and cannot be triggered.
     Enabled, enabled: bool = true, like "false";
     /// `true` loads the job paused, until `cronctl resume`.
     Paused, paused: bool = false, like "true";
+    /// `latest` runs the newest due time that a pause skipped, once it is lifted.
+    OnResume, on_resume: OnResume = OnResume::Skip, like r#""latest""#;
+    /// The `[alert.NAME]`s that tell of this job; `[]` for none. Without it, trouble is mailed to its user.
+    Alerts, alerts: Option<Tags> = None, like r#"["ops"]"#;
+    /// The job is late, and its alerts say so, once it has not succeeded for this long.
+    LateAfter, late_after: Option<Span> = None, like r#""26h""#;
+    /// `false` only counts scheduled runs that succeed or are skipped, for very frequent jobs.
+    History, history: bool = true, like "false";
     /// The CPU priority, from -20 (highest) to 19.
     Nice, nice: Option<Nice> = None, like "10";
     /// The I/O class: `idle`, `best-effort` or `realtime`, the last two with an optional level from `:0` (highest) to `:7`.
@@ -134,10 +176,24 @@ settings! {
     Pam, pam: bool = false, like "true";
     /// A program and arguments to put before the command.
     Wrapper, wrapper: Option<Argv> = None, like r#"["flock", "/run/lock/db"]"#;
+    /// Properties of a transient systemd unit for each run, such as a sandbox or a memory limit.
+    Systemd, systemd: Option<Unit> = None, like r#"{ MemoryMax = "1G", ProtectSystem = "strict" }"#;
+    /// Any table. It is passed on to alerts.
+    Metadata, metadata: Metadata = Metadata::default(), like r#"{ team = "payments" }"#;
     /// What the job is for, shown by `cronctl show`.
     Description, description: Option<Description> = None, like r#""Nightly database dump""#;
     /// Names that select the job in `cronctl`, with `--tag`.
     Tags, tags: Tags = Tags::default(), like r#"["backup", "db"]"#;
+}
+
+/// What the names among a job's settings stand for on this host.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Links {
+    pub pool_size: Option<u64>,
+    pub calendar: Option<Arc<Calendar>>,
+    pub alerts: Vec<Arc<Alert>>,
+    /// Makes `spread` and jitter differ between hosts.
+    pub host_seed: u64,
 }
 
 /// The keys that one table gives.
@@ -152,6 +208,8 @@ pub struct Layer {
     pub in_definition: Vec<&'static str>,
     /// Set in the layer of a crontab line.
     pub cron: Option<CronLine>,
+    /// The job was added to be removed after its last run.
+    pub is_transient: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -183,6 +241,10 @@ impl Layer {
 impl Settings {
     pub fn cron(&self) -> Option<&CronLine> {
         self.layers.iter().find_map(|layer| layer.cron.as_ref())
+    }
+
+    pub fn is_transient(&self) -> bool {
+        self.layers.iter().any(|layer| layer.is_transient)
     }
 
     /// Whether the key has more than its built-in default.

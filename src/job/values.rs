@@ -39,13 +39,16 @@ read_with! {
     Input => |value| bounded(string(value)?, MAX_INPUT).map(|text| Input(text.into()));
     Timeout => Timeout::read;
     ExitCodes => ExitCodes::read;
-    Overlap => Overlap::read;
+    Overlap => |value| choice(value, &[("skip", Overlap::Skip), ("queue", Overlap::Queue), ("replace", Overlap::Replace), ("allow", Overlap::Allow)]);
     Description => |value| bounded(string(value)?, MAX_DESCRIPTION).map(|text| Description(text.into()));
     Tags => Tags::read;
 }
 
-pub(super) fn string(value: &Value) -> Result<&str, String> {
+/// Also a date or time without quotes, which the TOML parser hands over as a table of one string.
+pub fn string(value: &Value) -> Result<&str, String> {
     value
+        .get("$__toml_private_datetime")
+        .unwrap_or(value)
         .as_str()
         .ok_or_else(|| "expected a string in quotes".into())
 }
@@ -55,7 +58,25 @@ pub(super) fn integer(value: &Value, min: i64, max: i64) -> Result<i64, String> 
     number.ok_or_else(|| format!("expected a whole number from {min} to {max}"))
 }
 
-fn one_or_many(value: &Value) -> std::slice::Iter<'_, Value> {
+pub(super) fn choice<T: Copy>(value: &Value, choices: &[(&str, T)]) -> Result<T, String> {
+    let typed = value.as_str().unwrap_or_default().trim();
+    let found = choices
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(typed))
+        .map(|(_, choice)| *choice);
+    found.ok_or_else(|| {
+        format!(
+            "expected {}",
+            choices
+                .iter()
+                .map(|(name, _)| format!("{name:?}"))
+                .collect::<Vec<_>>()
+                .join(" or ")
+        )
+    })
+}
+
+pub fn one_or_many(value: &Value) -> std::slice::Iter<'_, Value> {
     value
         .as_array()
         .map_or(std::slice::from_ref(value), Vec::as_slice)
@@ -106,7 +127,14 @@ impl Command {
         }
     }
 
-    fn read(value: &Value) -> Result<Self, String> {
+    pub fn argv(&self, shell: &Shell) -> Vec<Text> {
+        match self {
+            Self::Shell(script) => shell.0.0.iter().chain([script]).cloned().collect(),
+            Self::Argv(words) => words.0.to_vec(),
+        }
+    }
+
+    pub(super) fn read(value: &Value) -> Result<Self, String> {
         match value {
             Value::String(text) if text.trim().is_empty() => Err("the command is empty".into()),
             Value::String(text) => word(text).map(Self::Shell),
@@ -166,7 +194,7 @@ impl Default for Shell {
 pub struct Account(pub String);
 
 impl Account {
-    fn read(value: &Value) -> Result<Self, String> {
+    pub(super) fn read(value: &Value) -> Result<Self, String> {
         match value.as_str().map(str::trim) {
             Some(name)
                 if name.is_empty()
@@ -336,17 +364,9 @@ impl ExitCodes {
 #[serde(rename_all = "lowercase")]
 pub enum Overlap {
     Skip,
+    Queue,
+    Replace,
     Allow,
-}
-
-impl Overlap {
-    fn read(value: &Value) -> Result<Self, String> {
-        match string(value)?.trim().to_lowercase().as_str() {
-            "skip" => Ok(Self::Skip),
-            "allow" => Ok(Self::Allow),
-            _ => Err("expected \"skip\" or \"allow\"".into()),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]

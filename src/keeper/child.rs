@@ -14,6 +14,7 @@ use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use nix::sys::stat::{Mode, umask};
+use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{self, AccessFlags, Uid};
 
 use super::environment::{Environment, Variables};
@@ -34,10 +35,18 @@ pub(super) struct Child<'a> {
     pub session: Option<&'a Session>,
 }
 
+/// How long a condition's command may take, in seconds.
+const CONDITION_LIMIT: u32 = 60;
+
 struct Ready {
-    program: CString,
-    arguments: CStrings,
+    job: Program,
+    condition: Option<Program>,
     variables: CStrings,
+}
+
+struct Program {
+    path: CString,
+    arguments: CStrings,
 }
 
 /// A pipe that the job may open again, as `>/dev/stderr` does.
@@ -56,7 +65,10 @@ impl Child<'_> {
         let failure = match within_setup_limit(|| self.prepare(output)) {
             Ok(ready) => match self.wait_for_go() {
                 Ok(true) => {
-                    let Err(failure) = self.exec(&ready);
+                    if let Some(reason) = self.unmet(&ready) {
+                        return i32::from(self.record.append(&Entry::Unmet { reason }).is_err());
+                    }
+                    let Err(failure) = self.exec(&ready.job, &ready.variables);
                     // For a crontab line, the mail is how anyone learns of it.
                     self.spec
                         .cron
@@ -78,6 +90,12 @@ impl Child<'_> {
         let (spec, identity) = (self.spec, self.identity);
         unistd::setsid().map_err(Failure::at("cannot start a session"))?;
         self.connect(output)?;
+        if let Some(unit) = &spec.unit {
+            let environment = Environment::read_privileged(spec, identity, None)?;
+            self.guard()?;
+            let (job, condition) = unit.commands(spec, identity, environment)?;
+            return Ready::new(job, condition, &Variables::new());
+        }
         self.claim_resources()?;
 
         let environment = Environment::read_privileged(spec, identity, self.session)?;
@@ -86,32 +104,25 @@ impl Child<'_> {
                 .into_iter()
                 .for_each(Session::renew_credentials)
         })?;
-        // Until exec, this process holds the record and may hold secrets that only root can read.
-        // It must also not outlive its keeper while it waits.
-        let guarded =
-            prctl::set_dumpable(false).and_then(|()| prctl::set_pdeathsig(Signal::SIGKILL));
-        guarded.map_err(Failure::at("cannot guard the process"))?;
-        if unistd::getppid().as_raw() != self.keeper.pid {
-            return Err("its keeper died".to_string().into());
-        }
+        self.guard()?;
 
         let variables = environment.finish()?;
         spec.umask.map(Mode::from_bits_truncate).map(umask);
         self.enter_directory(&variables)?;
 
-        let has_nul =
-            |_| Failure::from("the command or a variable holds a NUL character".to_string());
-        let name = spec.argv.first().cloned().unwrap_or_default();
-        let program = find_program(&name, &variables)?;
-        let variables = variables
-            .iter()
-            .map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat());
-        Ok(Ready {
-            program: CString::new(program.as_os_str().as_bytes()).map_err(has_nul)?,
-            arguments: CStrings::new(spec.argv.iter().map(|word| word.as_bytes().to_vec()))
-                .map_err(has_nul)?,
-            variables: CStrings::new(variables).map_err(has_nul)?,
-        })
+        let (job, condition) = invocations(spec, &variables)?;
+        Ready::new(job, condition, &variables)
+    }
+
+    /// Until exec, this process holds the record and may hold secrets that only root can read.
+    /// It must also not outlive its keeper while it waits.
+    fn guard(&self) -> Result<(), Failure> {
+        let guarded =
+            prctl::set_dumpable(false).and_then(|()| prctl::set_pdeathsig(Signal::SIGKILL));
+        guarded.map_err(Failure::at("cannot guard the process"))?;
+        (unistd::getppid().as_raw() == self.keeper.pid)
+            .then_some(())
+            .ok_or_else(|| "its keeper died".to_string().into())
     }
 
     fn enter_directory(&self, variables: &Variables) -> Result<(), Failure> {
@@ -202,27 +213,83 @@ impl Child<'_> {
         Ok(self.record.status().started.is_some())
     }
 
-    fn exec(&self, ready: &Ready) -> Result<Infallible, Failure> {
-        for limit in &self.spec.limits {
+    /// Runs the condition, if there is one, as the job would be run but with its output discarded.
+    fn unmet(&self, ready: &Ready) -> Option<String> {
+        let program = ready.condition.as_ref()?;
+        let check = process::fork_single_threaded(|| {
+            let null = std::fs::File::options()
+                .read(true)
+                .write(true)
+                .open("/dev/null");
+            let _ = null.map(|null| {
+                [
+                    unistd::dup2_stdin(&null),
+                    unistd::dup2_stdout(&null),
+                    unistd::dup2_stderr(&null),
+                ]
+            });
+            unistd::alarm::set(CONDITION_LIMIT);
+            let Err(failure) = self.exec(program, &ready.variables);
+            failure.exit_code.unwrap_or(1)
+        });
+        let why = match check.and_then(|check| waitpid(check, None)) {
+            Ok(WaitStatus::Exited(_, 0)) => return None,
+            Ok(WaitStatus::Exited(_, code)) => format!("exit code {code}"),
+            Ok(WaitStatus::Signaled(_, Signal::SIGALRM, _)) => {
+                format!("no answer within {CONDITION_LIMIT}s")
+            }
+            Ok(_) => "killed by a signal".into(),
+            Err(error) => error.desc().into(),
+        };
+        Some(format!("its condition is not met: {why}"))
+    }
+
+    fn exec(&self, program: &Program, variables: &CStrings) -> Result<Infallible, Failure> {
+        for limit in self.spec.limits.iter().filter(|_| self.spec.unit.is_none()) {
             limit.apply(|resource| setrlimit(resource, limit.soft, limit.hard))?;
         }
 
-        let error = process::exec(&ready.program, &ready.arguments, &ready.variables);
+        let error = process::exec(&program.path, &program.arguments, variables);
         let hint = match error {
             Errno::ENOEXEC => "; a script needs a first line such as #!/bin/sh",
-            Errno::ENOENT if unistd::access(&*ready.program, AccessFlags::F_OK).is_ok() => {
+            Errno::ENOENT if unistd::access(&*program.path, AccessFlags::F_OK).is_ok() => {
                 "; check the program on its #! line, and that the line does not end in CRLF"
             }
             _ => "",
         };
         let reason = format!(
             "cannot run {}: {}{hint}",
-            ready.program.to_string_lossy(),
+            program.path.to_string_lossy(),
             error.desc()
         );
         Err(Failure {
             reason,
             exit_code: Some(if error == Errno::ENOENT { 127 } else { 126 }),
+        })
+    }
+}
+
+impl Ready {
+    fn new(
+        job: Invocation,
+        condition: Option<Invocation>,
+        variables: &Variables,
+    ) -> Result<Self, Failure> {
+        let has_nul =
+            |_| Failure::from("the command or a variable holds a NUL character".to_string());
+        let program = |(path, words): Invocation| {
+            Ok(Program {
+                path: CString::new(path.as_os_str().as_bytes())?,
+                arguments: CStrings::new(words.iter().map(|word| word.as_bytes().to_vec()))?,
+            })
+        };
+        let variables = variables
+            .iter()
+            .map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat());
+        Ok(Self {
+            job: program(job).map_err(has_nul)?,
+            condition: condition.map(program).transpose().map_err(has_nul)?,
+            variables: CStrings::new(variables).map_err(has_nul)?,
         })
     }
 }
@@ -239,6 +306,24 @@ impl Limit {
             self.name
         )))
     }
+}
+
+/// A program's file, and its arguments from the zeroth on.
+pub(super) type Invocation = (PathBuf, Vec<Text>);
+
+/// The job's command and its condition's.
+pub(super) fn invocations(
+    spec: &Spec,
+    variables: &Variables,
+) -> Result<(Invocation, Option<Invocation>), Failure> {
+    let find = |argv: &Vec<Text>| {
+        find_program(&argv.first().cloned().unwrap_or_default(), variables)
+            .map(|path| (path, argv.clone()))
+    };
+    Ok((
+        find(&spec.argv)?,
+        spec.condition.as_ref().map(find).transpose()?,
+    ))
 }
 
 /// Searches the job's own `PATH`, as its user and from its directory.

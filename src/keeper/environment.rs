@@ -1,4 +1,4 @@
-//! A job's variables, built from nothing: the daemon's own never reach it.
+//! A job's variables, built from nothing but its spec, its user and the host's locale.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -55,7 +55,13 @@ impl<'a> Environment<'a> {
         variables.extend(names.clone());
         variables.extend(spec.base_env.iter().cloned());
 
-        let read = |file: &EnvFile| read_if_trusted(file, &spec.root).map_err(file.failure());
+        let read = |file: &EnvFile| {
+            if spec.is_users {
+                Ok(None)
+            } else {
+                read_if_trusted(file, &spec.root).map_err(file.failure())
+            }
+        };
         Ok(Self {
             spec,
             variables,

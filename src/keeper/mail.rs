@@ -42,19 +42,22 @@ impl Body {
     }
 }
 
-/// The program and its arguments. Those that start with an option are for sendmail: the one below
-/// `root`, or else the host's.
+/// The program and its arguments. Those that start with an option are for sendmail.
 fn mailer<'a>(root: &Path, mail: &'a Mail) -> Option<(PathBuf, &'a [String])> {
     if let [program, arguments @ ..] = &mail.arguments[..]
         && !program.starts_with('-')
     {
         return Some((program.into(), arguments));
     }
+    Some((sendmail(root)?, &mail.arguments))
+}
+
+/// The one below `root`, or else the host's.
+pub fn sendmail(root: &Path) -> Option<PathBuf> {
     [root, Path::new("/")]
         .into_iter()
         .flat_map(|root| MAILERS.map(|mailer| root.join(mailer)))
         .find(|mailer| mailer.exists())
-        .map(|mailer| (mailer, &mail.arguments[..]))
 }
 
 /// Sends the mail, if one is due, and logs what became of it.

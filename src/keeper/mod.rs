@@ -15,6 +15,7 @@ mod record;
 mod relay;
 mod session;
 mod spec;
+mod unit;
 mod watch;
 
 use std::fs::{self, File};
@@ -29,8 +30,9 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, alarm};
 
+pub use mail::sendmail;
 pub use record::{Ending, Entry, Failure, Record, Start, Status, Stop};
-pub use spec::{Cron, EnvFile, Limit, Mail, Spec};
+pub use spec::{Cron, EnvFile, Limit, Mail, Spec, Unit};
 
 use self::cron_log::CronLog;
 use self::session::Pam;
@@ -128,10 +130,7 @@ fn keep(record: &Record, link: &UnixStream) -> Result<(), Failure> {
 
     let mut watch = watch::Watch::new(spec, record, job, output, exec_notice)?;
     watch.until_exec();
-    let cron = spec
-        .cron
-        .as_ref()
-        .filter(|_| record.status().started.is_some());
+    let cron = spec.cron.as_ref().filter(|_| record.status().has_run());
     let mut cron_log = cron.map(|cron| CronLog {
         cron,
         target: spec.log,
@@ -142,10 +141,15 @@ fn keep(record: &Record, link: &UnixStream) -> Result<(), Failure> {
     cron_log.iter_mut().for_each(CronLog::started);
 
     let ending = watch.until_the_end();
+    spec.unit
+        .iter()
+        .for_each(|_| drop(fs::remove_file(spec.unit_variables())));
     let is_listed = ending.lingering && fs::hard_link(&spec.record, &spec.lingering_link).is_ok();
     // If the job never started, the record and its lock may pass to another keeper.
     if record.status().started.is_some() {
-        record.end(ending, is_closed(link).then_some(&spec.result_copy));
+        // A run whose condition was not met gets a new record, which no copy may hide.
+        let needs_copy = is_closed(link) && record.status().has_run();
+        record.end(ending, needs_copy.then_some(&spec.result_copy));
         record.release();
     }
     let _ = link.shutdown(std::net::Shutdown::Both);

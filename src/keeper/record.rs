@@ -38,6 +38,7 @@ pub enum Entry {
     Started(Start),
     Revoked,
     Cancel { reason: String },
+    Unmet { reason: String },
     Failed(Failure),
     Ended(Ending),
 }
@@ -88,8 +89,16 @@ pub struct Status {
     /// It never started and never will.
     pub revoked: bool,
     pub cancel: Option<String>,
+    /// Why its condition kept the command from being run.
+    pub unmet: Option<String>,
     pub failure: Option<Failure>,
     pub ending: Option<Ending>,
+}
+
+impl Status {
+    pub(super) fn has_run(&self) -> bool {
+        self.started.is_some() && self.unmet.is_none()
+    }
 }
 
 impl Failure {
@@ -195,6 +204,7 @@ impl Record {
                 Entry::Started(start) => (status.started, status.failure) = (Some(start), None),
                 Entry::Revoked => {}
                 Entry::Cancel { reason } => status.cancel = status.cancel.or(Some(reason)),
+                Entry::Unmet { reason } => status.unmet = Some(reason),
                 Entry::Failed(failure) => status.failure = Some(failure),
                 Entry::Ended(ending) => status.ending = Some(ending),
             }

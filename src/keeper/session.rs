@@ -21,7 +21,8 @@ pub(super) struct Pam {
 impl Pam {
     /// Only root can open sessions.
     pub fn open(spec: &Spec, user: &str) -> Result<Option<Self>, String> {
-        if !spec.pam || !Uid::effective().is_root() {
+        // A unit has systemd open the session.
+        if !spec.pam || spec.unit.is_some() || !Uid::effective().is_root() {
             return Ok(None);
         }
 

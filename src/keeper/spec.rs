@@ -34,6 +34,11 @@ pub struct Spec {
     /// Class and level, as ioprio_set(2) numbers them.
     pub io_priority: Option<(u8, u8)>,
     pub limits: Vec<Limit>,
+    /// Has to exit with 0 first.
+    pub condition: Option<Vec<Text>>,
+    pub unit: Option<Unit>,
+    /// A user has written the job, so nothing is read for it as root.
+    pub is_users: bool,
 
     /// Over PAM's, the user's `HOME`, `USER` and `LOGNAME`, and the host's locale; under `env_files`.
     pub base_env: Vec<(Text, Text)>,
@@ -44,6 +49,7 @@ pub struct Spec {
     pub kill_after: Duration,
     /// For whichever daemon concludes the run: a run keeps the definition that it started with.
     pub success_codes: Vec<u8>,
+    pub skip_codes: Vec<u8>,
 
     pub output: PathBuf,
     pub max_output: u64,
@@ -70,6 +76,16 @@ pub struct Limit {
     pub hard: u64,
 }
 
+/// The transient systemd unit that the job runs in.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Unit {
+    /// What the names of the run's units start with.
+    pub prefix: String,
+    /// Each as `NAME=value`.
+    pub properties: Vec<String>,
+}
+
 /// How cron runs a job, where that differs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -90,6 +106,7 @@ pub struct Cron {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Mail {
+    /// Sendmail's, if the first is an option; otherwise another program and its own.
     pub arguments: Vec<String>,
     pub headers: Vec<Text>,
     pub only_on_failure: bool,

@@ -239,6 +239,14 @@ impl<'a> Watch<'a> {
     }
 
     fn signal_all(&self, signal: Signal) {
+        // systemd-run is left to see the unit end, unless that takes too long.
+        if let Some(unit) = &self.spec.unit {
+            let _ = unit.signaller(signal).status();
+            if signal != Signal::SIGKILL {
+                return;
+            }
+        }
+
         // Once the main process is reaped, its number may come to name someone else's group.
         tree::signal_tree(Pid::this(), self.exit.is_none().then_some(self.job), signal);
     }

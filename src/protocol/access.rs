@@ -19,8 +19,8 @@ pub enum Role {
 pub enum Access {
     /// Anyone may call it, and it sees only the caller's [`Caller::visible`] jobs.
     VisibleJobs,
-    /// It is about the caller's own table, which `cron.allow` and `cron.deny` have to allow.
-    OwnTable,
+    /// It is about the caller's own jobs, which `cron.allow` and `cron.deny` have to allow.
+    OwnJobs,
     Admin,
 }
 
@@ -38,8 +38,8 @@ impl Caller {
     pub fn check(&self, access: Access) -> Result<(), Error> {
         match (access, self.role) {
             (Access::VisibleJobs, _) | (Access::Admin, Role::Admin) => Ok(()),
-            (Access::OwnTable, _) if self.may_schedule => Ok(()),
-            (Access::OwnTable, _) => Err(Error::PermissionDenied {
+            (Access::OwnJobs, _) if self.may_schedule => Ok(()),
+            (Access::OwnJobs, _) => Err(Error::PermissionDenied {
                 message: "cron.allow or cron.deny does not let you have jobs".into(),
             }),
             (Access::Admin, _) => Err(Error::PermissionDenied {

@@ -1,11 +1,11 @@
-//! Every method: its parameters, its reply and its access rule.
+//! Every method: its parameters, the type of its reply, and its access rule.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::views::*;
+use super::replies::*;
 use super::{Access, Method};
-use crate::job::{Change, Diagnostic, JobName, Run, RunId};
+use crate::job::RunId;
 use crate::schedule::Timestamp;
 
 /// The most items in one reply.
@@ -62,33 +62,93 @@ methods! {
         job: String,
     } -> ShowReply, VisibleJobs, streams: false;
 
-    /// Skips the due times of these jobs until Resume. Runs that are going go on.
+    /// Skips the due times of these jobs, and holds their waiting runs. Runs that are going go on.
     Pause {
         jobs: Option<Vec<String>>,
         tags: Option<Vec<String>>,
+        /// Instead, every job on the host, even those that come later. Only for root.
+        all: Option<bool>,
+        /// Names a pause of its own, which only a Resume with that name lifts.
+        hold: Option<String>,
+        /// When it ends by itself.
+        until: Option<Timestamp>,
+        reason: Option<String>,
     } -> PauseReply, VisibleJobs, streams: false;
 
-    /// Lifts a pause.
+    /// Lifts the pause that was made with the same "all" and "hold".
     Resume {
         jobs: Option<Vec<String>>,
         tags: Option<Vec<String>>,
+        all: Option<bool>,
+        hold: Option<String>,
     } -> PauseReply, VisibleJobs, streams: false;
+
+    /// Leaves out the next due time of these jobs.
+    Skip {
+        jobs: Option<Vec<String>>,
+        tags: Option<Vec<String>>,
+    } -> SkipReply, VisibleJobs, streams: false;
 
     /// Runs a job now, under its rules. Replies without waiting for the end.
     Trigger {
         job: String,
-        /// Run it even if it is paused.
+        /// Run it in spite of a pause, its calendar, its dates or its breaker.
         force: Option<bool>,
     } -> TriggerReply, VisibleJobs, streams: false;
 
-    /// Tells runs to end, and what ended runs have left behind: SIGTERM to all processes, then SIGKILL.
+    /// Runs that failed for good, newest first.
+    DeadLetters {
+        jobs: Option<Vec<String>>,
+        tags: Option<Vec<String>>,
+    } -> DeadLettersReply, VisibleJobs, streams: false;
+
+    /// Runs an ended run again, with its due time. Its workflow run carries on from there.
+    Replay {
+        run: u64,
+        /// As for Trigger.
+        force: Option<bool>,
+    } -> TriggerReply, VisibleJobs, streams: false;
+
+    /// Drops dead letters.
+    Dismiss {
+        /// Names, globs or run ids.
+        jobs: Option<Vec<String>>,
+        tags: Option<Vec<String>>,
+    } -> DismissReply, VisibleJobs, streams: false;
+
+    /// Closes the breakers of these jobs.
+    Reset {
+        jobs: Option<Vec<String>>,
+        tags: Option<Vec<String>>,
+    } -> JobsReply, VisibleJobs, streams: false;
+
+    /// Stores a job, in place of any that was added under this name. Replies once it is in force.
+    Add {
+        name: String,
+        /// The keys of a job file.
+        settings: Option<serde_json::Map<String, serde_json::Value>>,
+        /// Remove it after its last run.
+        transient: Option<bool>,
+    } -> AddReply, OwnJobs, streams: false;
+
+    /// Removes a job that was added. A run that is going goes on.
+    Remove {
+        name: String,
+    } -> ChangedReply, OwnJobs, streams: false;
+
+    /// Has an alert send a test. Replies once that is delivered.
+    TestAlert {
+        name: String,
+    } -> ChangedReply, Admin, streams: false;
+
+    /// Drops waiting runs, and tells others to end, and what ended runs have left behind: SIGTERM to all processes, then SIGKILL.
     Cancel {
         /// Names, globs or run ids.
         jobs: Option<Vec<String>>,
         tags: Option<Vec<String>>,
     } -> CancelReply, VisibleJobs, streams: false;
 
-    /// Replies once none of these is running.
+    /// Replies once none of these jobs is running, and each of these runs has ended.
     Wait {
         /// Names, globs or run ids.
         jobs: Option<Vec<String>>,
@@ -104,6 +164,8 @@ methods! {
         jobs: Option<Vec<String>>,
         tags: Option<Vec<String>>,
         run: Option<RunId>,
+        /// Only the steps of this workflow run.
+        workflow: Option<RunId>,
         /// Only runs with a lower id: the last id of the page before.
         before: Option<RunId>,
         /// At most 1000; 20 if not given.
@@ -133,7 +195,7 @@ methods! {
     GetCrontab {
         /// The table that the last change replaced or removed, instead.
         previous: Option<bool>,
-    } -> CrontabReply, OwnTable, streams: false;
+    } -> CrontabReply, OwnJobs, streams: false;
 
     /// Checks and installs the caller's own crontab, or removes it.
     SetCrontab {
@@ -143,109 +205,8 @@ methods! {
         remove: Option<bool>,
         /// In Base64: change nothing unless the table is this.
         expected: Option<String>,
-    } -> ChangedReply, OwnTable, streams: false;
+    } -> ChangedReply, OwnJobs, streams: false;
 
     /// Reads all files now. Replies once what they say is in force.
     Reload {} -> ReloadReply, Admin, streams: false;
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct StatusReply {
-    pub version: String,
-    pub pid: u32,
-    pub started: Timestamp,
-    /// The host's zone.
-    pub timezone: String,
-    pub stopping: bool,
-    pub jobs: usize,
-    pub paused: usize,
-    pub running: usize,
-    /// How many jobs have a last run that failed, timed out, was missed or was lost.
-    pub failing: usize,
-    /// The first of those, and of the jobs that the takeover from cron paused.
-    pub attention: Vec<JobSummary>,
-    /// The job that runs next.
-    pub next: Option<JobSummary>,
-    /// What the daemon itself cannot do at present. Jobs keep running.
-    pub degraded: Vec<String>,
-    /// Errors and warnings about files.
-    pub problems: Vec<Diagnostic>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ListReply {
-    pub jobs: Vec<JobSummary>,
-    /// There is another page.
-    pub more: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ShowReply {
-    pub job: JobSummary,
-    /// The schedule in English.
-    pub words: String,
-    pub upcoming: Vec<Timestamp>,
-    pub settings: Vec<ShownSetting>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct PauseReply {
-    pub changed: bool,
-    pub jobs: Vec<PausedJob>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct TriggerReply {
-    pub run: Run,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct CancelReply {
-    pub changed: bool,
-    pub runs: Vec<Run>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct WaitReply {
-    /// The runs that were waited for.
-    pub runs: Vec<RunId>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct HistoryReply {
-    pub runs: Vec<Run>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ChangesReply {
-    pub changes: Vec<Change>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct LogsReply {
-    pub run: RunId,
-    pub job: JobName,
-    /// How many bytes before this piece were not kept.
-    pub omitted: u64,
-    /// Standard output and standard error together, in Base64.
-    pub data: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ReloadReply {
-    /// Whether this reload was the one to change a job; the daemon also reloads by itself.
-    pub changed: bool,
-    pub jobs: usize,
-    pub problems: Vec<Diagnostic>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct CrontabReply {
-    /// In Base64; null if there is no table.
-    pub text: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ChangedReply {
-    pub changed: bool,
 }

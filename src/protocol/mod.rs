@@ -7,6 +7,7 @@ mod access;
 mod client;
 mod idl;
 mod methods;
+mod replies;
 mod views;
 pub mod wire;
 
@@ -18,6 +19,7 @@ pub use access::{Access, Caller, OPERATORS, Role};
 pub use client::{Client, ClientError};
 pub use idl::description;
 pub use methods::*;
+pub use replies::*;
 pub use views::*;
 
 pub const INTERFACE: &str = "io.cronward";

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::job::{JobName, LastRun, Pause, RunId};
+use crate::job::{JobName, LastRun, Pause, RunId, Unlisted};
 use crate::schedule::Timestamp;
 
 /// A job at a glance.
@@ -24,11 +24,24 @@ pub struct JobSummary {
     pub user: String,
     pub enabled: bool,
     pub paused: bool,
+    /// The first of its holds.
     pub pause: Option<Pause>,
+    pub holds: Vec<Pause>,
     /// The next due time, which a paused job will skip.
     pub next: Option<Timestamp>,
     pub running: Vec<RunId>,
+    pub waiting: Vec<RunId>,
     pub last: Option<LastRun>,
+    /// Runs in a row that failed for good.
+    pub failures: u32,
+    /// "closed", "open" or "half-open"; null if it has none.
+    pub breaker: Option<String>,
+    /// When an open breaker allows a trial run.
+    pub breaker_until: Option<Timestamp>,
+    /// It has not succeeded within `late_after`.
+    pub late: bool,
+    /// The runs that `history = false` has only counted.
+    pub unlisted: Unlisted,
     pub description: Option<String>,
     pub tags: Vec<String>,
 }
@@ -47,7 +60,17 @@ pub struct ShownSetting {
 pub struct PausedJob {
     pub name: JobName,
     pub changed: bool,
+    /// What holds it now.
+    pub holds: Vec<Pause>,
     /// The next few due times.
     pub upcoming: Vec<Timestamp>,
     pub running: Vec<RunId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SkippedJob {
+    pub name: JobName,
+    /// The due time that is left out; null if there is none.
+    pub due: Option<Timestamp>,
+    pub next: Option<Timestamp>,
 }

@@ -1,7 +1,10 @@
 //! Expressions and zones: when is a job due next?
 
+mod calendar;
 mod describe;
 mod fields;
+mod ics;
+mod moving;
 mod pattern;
 #[cfg(test)]
 mod tests;
@@ -15,7 +18,10 @@ use std::time::Duration;
 use chrono::NaiveDateTime;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+pub use calendar::{Calendar, Dates, Direction};
 pub use fields::{Field, nickname};
+pub use ics::holidays;
+pub use moving::Moves;
 pub use pattern::Pattern;
 pub use time::{Span, Timestamp};
 pub use timeline::Timeline;
@@ -54,7 +60,7 @@ pub enum Form {
 }
 
 /// A date and time as typed: with an offset, or to be read in some zone.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Moment {
     Instant(Timestamp),
     Local(NaiveDateTime),

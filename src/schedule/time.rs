@@ -17,6 +17,7 @@ const MICROS: i64 = 1_000_000;
 pub struct Timestamp(i64);
 
 impl Timestamp {
+    pub const MAX: Self = Self(i64::MAX);
     pub const TICK: Duration = Duration::from_micros(1);
 
     pub const fn from_secs(secs: i64) -> Self {

@@ -1,8 +1,8 @@
 //! The due times of one job: its schedule, together with what anchors it.
 
-use super::{Form, Rule, Schedule, Timestamp, Zone};
+use super::{Form, Moves, Rule, Schedule, Timestamp, Zone};
 
-/// The due times of a list of expressions are counted one by one, and so only up to this many.
+/// The due times of a list of expressions, and moved ones, are counted one by one, and so only up to this many.
 const MAX_LIST_COUNT: u64 = 10_000;
 
 #[derive(Clone, Copy)]
@@ -15,6 +15,9 @@ pub struct Timeline<'a> {
     pub idle_since: Option<Timestamp>,
     /// Fixed times up to here have passed once already, before the clock was set back.
     pub passed: Option<Timestamp>,
+    /// The first and last instant that can be due.
+    pub window: (Timestamp, Timestamp),
+    pub moves: Option<Moves<'a>>,
 }
 
 impl<'a> Timeline<'a> {
@@ -27,6 +30,8 @@ impl<'a> Timeline<'a> {
             anchor,
             idle_since: Some(start),
             passed: None,
+            window: (Timestamp::default(), Timestamp::MAX),
+            moves: None,
         }
     }
 
@@ -52,12 +57,13 @@ impl<'a> Timeline<'a> {
 
     /// How many due times lie in `(after, until]`.
     pub fn count(&self, mut after: Timestamp, until: Timestamp) -> u64 {
-        let mut count = 0;
+        let (mut count, until) = (0, until.min(self.window.1));
         while let Some(due) = self
             .next(after)
             .filter(|due| *due <= until && !self.is_cut_short(count))
         {
             let (reached, more) = match &self.schedule.rules[..] {
+                _ if self.moves.is_some() => (due, 0),
                 [
                     Rule {
                         form: Form::Cron(pattern),
@@ -88,7 +94,7 @@ impl<'a> Timeline<'a> {
 
     /// Whether a result of [`Self::count`] is only a lower bound.
     pub fn is_cut_short(&self, count: u64) -> bool {
-        self.schedule.rules.len() > 1 && count >= MAX_LIST_COUNT
+        (self.schedule.rules.len() > 1 || self.moves.is_some()) && count >= MAX_LIST_COUNT
     }
 
     fn next_of(&self, after: Timestamp, wanted: fn(&Rule) -> bool) -> Option<Timestamp> {
@@ -112,12 +118,39 @@ impl<'a> Timeline<'a> {
         Some(last)
     }
 
+    /// The time that `due` was moved from, or itself; `None` if no calendar moves these times.
+    pub fn nominal(&self, due: Timestamp) -> Option<Timestamp> {
+        let unmoved = |after| {
+            self.schedule
+                .rules
+                .iter()
+                .filter_map(|rule| self.unmoved(rule, after))
+                .min()
+        };
+        self.moves?
+            .next(due - Timestamp::TICK, self.zone, unmoved)
+            .map(|(_, nominal)| nominal)
+    }
+
     fn next_by(&self, rule: &Rule, after: Timestamp) -> Option<Timestamp> {
-        let zone = rule.zone.as_ref().unwrap_or(self.zone);
         let after = self
             .passed
             .filter(|_| rule.is_fixed())
             .map_or(after, |passed| passed.max(after));
+        let after = after.max(self.window.0 - Timestamp::TICK);
+        let due = match self.moves.filter(|_| !matches!(rule.form, Form::After(_))) {
+            Some(moves) => {
+                moves
+                    .next(after, self.zone, |after| self.unmoved(rule, after))?
+                    .0
+            }
+            None => self.unmoved(rule, after)?,
+        };
+        (due <= self.window.1).then_some(due)
+    }
+
+    fn unmoved(&self, rule: &Rule, after: Timestamp) -> Option<Timestamp> {
+        let zone = rule.zone.as_ref().unwrap_or(self.zone);
         let due = match &rule.form {
             Form::Cron(pattern) => {
                 let delay = i64::from(self.schedule.delay);
@@ -128,7 +161,7 @@ impl<'a> Timeline<'a> {
                 after.max(self.anchor) + *period
                     - std::time::Duration::from_micros(into_period as u64)
             }
-            Form::After(pause) => self.idle_since? + *pause,
+            Form::After(pause) => (self.idle_since? + *pause).max(self.window.0),
             Form::At(moment) => moment.in_zone(zone),
             Form::Reboot | Form::Manual => return None,
         };

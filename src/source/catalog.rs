@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 use super::compose::Basis;
 use super::crontabs::Crontabs;
 use super::disk::{Rule, Stamp};
-use super::listing::{JOB_FILES, Listing};
-use super::names::{self, Files, Verdicts};
+use super::holidays::Holidays;
+use super::listing::{Listing, is_toml};
+use super::names::{self, Files, Verdicts, World, world};
 use super::reader::Reader;
 use super::spool::Spool;
 use super::takeover::Takeover;
 use super::tracked::{Tracked, Verdict};
-use super::{GoodCopies, Interest, Scan, dialect, loose};
+use super::{GoodCopies, Interest, Scan, dialect};
 use crate::config::HostSettings;
 use crate::crontab::Succession;
 use crate::job::{Diagnostic, Dialect, JobName, Severity};
@@ -31,6 +32,7 @@ pub struct Catalog {
     zone_files: Vec<(PathBuf, Option<Stamp>)>,
     host: Tracked<HostSettings>,
     files: Files,
+    holidays: Holidays,
     /// By place, for the crontabs whose bad lines may be edits of good ones.
     successions: HashMap<String, Succession>,
     takeover: Takeover,
@@ -71,6 +73,7 @@ impl Catalog {
                 })
             });
 
+        let holidays = Holidays::remembered(&mut copies);
         let settings = settings(&host);
         let dialect = dialect(&reader.layout, &settings);
         let remember = |(place, copy): (String, _)| {
@@ -86,6 +89,7 @@ impl Catalog {
             zone_files: Vec::new(),
             host,
             files,
+            holidays,
             successions: HashMap::new(),
             takeover: Takeover::default(),
             dialect,
@@ -94,6 +98,32 @@ impl Catalog {
             had_settings: false,
             missing_since: None,
         }
+    }
+
+    /// What is wrong with `loose` files in the places that they would fill among those of the host.
+    pub(super) fn try_out(mut self, loose: &World<'_>, host: HostSettings) -> Vec<Diagnostic> {
+        let (mut scan, no_verdicts) = (
+            Scan {
+                host,
+                ..self.scan()
+            },
+            Verdicts::new(),
+        );
+        let mut worlds = [world(&self.files, &no_verdicts)];
+        worlds[0].extend(loose);
+        self.holidays
+            .look(&worlds, self.reader.layout.root(), &mut scan);
+        let (_, faults) = Basis::of(&worlds[0], &scan, &self.holidays, &mut self.reader);
+        let is_loose = |diagnostic: &Diagnostic| {
+            loose
+                .values()
+                .any(|version| version.source.path == *diagnostic.file)
+        };
+        faults
+            .into_iter()
+            .map(|fault| fault.diagnostic)
+            .filter(is_loose)
+            .collect()
     }
 
     /// The first scan reports every job; each later one, what changed.
@@ -128,13 +158,26 @@ impl Catalog {
         if only_vanished && self.hesitates(missing_since, &mut scan.interest) {
             verdicts.clear();
         }
-        names::reject_clashes(&mut self.files, &mut verdicts);
+        let no_verdicts = Verdicts::new();
+        self.holidays.look(
+            &[
+                world(&self.files, &no_verdicts),
+                world(&self.files, &verdicts),
+            ],
+            self.reader.layout.root(),
+            &mut scan,
+        );
+        names::reject_misfits(
+            &mut self.files,
+            &mut verdicts,
+            scan.host.max_jobs,
+            |world| Basis::of(world, &scan, &self.holidays, &mut self.reader).1,
+        );
 
         if !std::mem::replace(&mut self.has_scanned, true) && !verdicts.is_empty() {
-            scan.former = self
-                .basis(&scan)
-                .compose(&self.files, |_| true, &mut self.reader)
-                .jobs;
+            let world = world(&self.files, &no_verdicts);
+            let (basis, _) = Basis::of(&world, &scan, &self.holidays, &mut self.reader);
+            scan.former = basis.compose(&world, |_| true, &mut self.reader).jobs;
         }
         let changed = self.settle(verdicts, &mut scan);
         self.compose(&changed, &mut scan);
@@ -256,7 +299,7 @@ impl Catalog {
             let mut succession = self.successions.remove(&place).unwrap_or_default();
             if let (Verdict::Replace(new, _), false) = (
                 &verdict,
-                (old_jobs.is_empty() && !succession.misses_lines()) || place.starts_with(JOB_FILES),
+                (old_jobs.is_empty() && !succession.misses_lines()) || is_toml(&place),
             ) {
                 let mut problems = file.diagnostics.iter();
                 let has_bad_lines = problems.any(|problem| problem.severity == Severity::Error);
@@ -275,28 +318,24 @@ impl Catalog {
         changed
     }
 
-    fn basis(&self, scan: &Scan) -> Basis {
-        let versions = self
-            .files
-            .values()
-            .filter_map(|file| file.in_force.as_ref());
-        Basis {
-            defaults: Arc::clone(&scan.host.defaults),
-            overrides: versions
-                .flat_map(|version| &version.content.overrides)
-                .cloned()
-                .collect(),
-            zone: scan.zone.clone(),
-            default_user_is_unknown: scan.host_is_unknown
-                && loose::may_name_a_user(&self.reader.layout.host_settings()),
-        }
-    }
-
     fn compose(&mut self, changed: &BTreeSet<String>, scan: &mut Scan) {
-        let basis = self.basis(scan);
+        let no_verdicts = Verdicts::new();
+        let world = world(&self.files, &no_verdicts);
+        let (basis, faults) = Basis::of(&world, scan, &self.holidays, &mut self.reader);
+        let mut seen = HashSet::new();
+        scan.diagnostics.extend(
+            faults
+                .into_iter()
+                .map(|fault| fault.diagnostic)
+                .filter(|diagnostic| seen.insert(diagnostic.clone())),
+        );
+        scan.alerts = basis.objects.alerts.values().cloned().collect();
+        // An added job that a file hides has not taken its name away, whatever became of it.
+        scan.removed.retain(|name| !basis.shadowed.contains(name));
+
         let all_changed = self.basis.as_ref() != Some(&basis);
         let composed = self.basis.insert(basis).compose(
-            &self.files,
+            &world,
             |place| all_changed || changed.contains(place),
             &mut self.reader,
         );

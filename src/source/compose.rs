@@ -1,102 +1,20 @@
 //! Puts defaults under a definition and overrides on top of it, to make the job.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use wildmatch::WildMatch;
-
-use super::names::Files;
+use super::holidays::Holidays;
+use super::links::{Fault, Objects, links_to_something};
+use super::listing::ADDED;
+use super::names::{self, World};
+use super::overrides::Overrides;
 use super::reader::Reader;
+use super::{Scan, loose};
 use crate::job::{
     Definition, Diagnostic, Job, JobName, Layer, MergedEnvs, Origin, Setting, Settings, Severity,
     Source,
 };
 use crate::schedule::{Schedule, Zone};
-
-/// Every override on the host, in the order in which they apply.
-struct Overrides<'a> {
-    layers: &'a [Arc<Layer>],
-    by_name: HashMap<&'a str, Vec<usize>>,
-    globs: Vec<(usize, WildMatch)>,
-}
-
-impl<'a> Overrides<'a> {
-    fn new(layers: &'a [Arc<Layer>]) -> Self {
-        let mut overrides = Self {
-            layers,
-            by_name: HashMap::new(),
-            globs: Vec::new(),
-        };
-        for (index, layer) in layers.iter().enumerate() {
-            match &layer.origin {
-                Origin::Override { pattern, .. } if pattern.contains(['*', '?']) => {
-                    overrides.globs.push((index, WildMatch::new(pattern)));
-                }
-                Origin::Override { pattern, .. } => {
-                    overrides.by_name.entry(pattern).or_default().push(index)
-                }
-                Origin::Job | Origin::Defaults { .. } => {}
-            }
-        }
-        overrides
-    }
-
-    fn matching(&self, name: &str) -> Vec<usize> {
-        let mut indices = self.by_name.get(name).cloned().unwrap_or_default();
-        indices.extend(
-            self.globs
-                .iter()
-                .filter(|(_, glob)| glob.matches(name))
-                .map(|(index, _)| index),
-        );
-        indices.sort_unstable();
-        indices
-    }
-
-    /// A warning for each override that matches none of `names`.
-    fn unmatched<'n>(&self, names: impl Iterator<Item = &'n str> + Clone) -> Vec<Diagnostic> {
-        let mut used: HashSet<usize> = names
-            .clone()
-            .filter_map(|name| self.by_name.get(name))
-            .flatten()
-            .copied()
-            .collect();
-        let matches_any = |glob: &WildMatch| names.clone().any(|name| glob.matches(name));
-        used.extend(
-            self.globs
-                .iter()
-                .filter(|(_, glob)| matches_any(glob))
-                .map(|(index, _)| index),
-        );
-
-        let unused = self
-            .layers
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| !used.contains(index));
-        let warn = |(_, layer): (_, &Arc<Layer>)| {
-            let Origin::Override {
-                pattern,
-                path,
-                line,
-            } = &layer.origin
-            else {
-                return None;
-            };
-            let warning = Diagnostic::new(
-                Severity::Warning,
-                path,
-                format!("override `{pattern}` matches no job"),
-            );
-            Some(
-                warning
-                    .on_line(*line)
-                    .help("`cronctl list` shows the names"),
-            )
-        };
-        unused.filter_map(warn).collect()
-    }
-}
 
 /// Everything besides its definition that a job is made from.
 #[derive(PartialEq)]
@@ -106,6 +24,11 @@ pub(super) struct Basis {
     pub zone: Zone,
     /// `[defaults]` may name a user, but is not in force.
     pub default_user_is_unknown: bool,
+    pub objects: Objects,
+    /// Added jobs whose names a file has taken.
+    pub shadowed: BTreeSet<JobName>,
+    /// Jobs whose pool or calendar is missing.
+    unfit: BTreeSet<JobName>,
 }
 
 #[derive(Default)]
@@ -117,10 +40,77 @@ pub(super) struct Composed {
 }
 
 impl Basis {
+    /// With all that is wrong between the files.
+    pub fn of(
+        world: &World<'_>,
+        scan: &Scan,
+        holidays: &Holidays,
+        reader: &mut Reader,
+    ) -> (Self, Vec<Fault>) {
+        let mut basis = Self {
+            defaults: Arc::clone(&scan.host.defaults),
+            overrides: world
+                .values()
+                .flat_map(|version| &version.content.overrides)
+                .cloned()
+                .collect(),
+            zone: scan.zone.clone(),
+            default_user_is_unknown: scan.host_is_unknown
+                && loose::may_name_a_user(&reader.layout.host_settings()),
+            objects: Objects::of(world, holidays),
+            shadowed: names::shadowed(world),
+            unfit: BTreeSet::new(),
+        };
+
+        let any_may_link = basis
+            .overrides
+            .iter()
+            .chain([&basis.defaults])
+            .any(|layer| links_to_something(layer));
+        let definitions = || {
+            world.iter().flat_map(|(place, version)| {
+                version
+                    .content
+                    .jobs
+                    .iter()
+                    .map(move |job| (*place, job, &version.source))
+            })
+        };
+        let linking = definitions().filter(|(place, job, _)| {
+            (any_may_link || links_to_something(&job.layer)) && !basis.is_hidden(place, job)
+        });
+        let mut composer = basis.composer(reader);
+        let jobs: Vec<Job> = linking
+            .filter_map(|(_, job, source)| composer.job(job, source))
+            .collect();
+        let faults = basis
+            .objects
+            .faults(&jobs, definitions().map(|(_, job, _)| &*job.name));
+        basis.unfit = faults
+            .iter()
+            .filter_map(|fault| fault.unfit.clone())
+            .collect();
+        (basis, faults)
+    }
+
+    fn is_hidden(&self, place: &str, job: &Definition) -> bool {
+        place.starts_with(ADDED) && self.shadowed.contains(&job.name)
+    }
+
+    fn composer<'a>(&'a self, reader: &'a mut Reader) -> Composer<'a> {
+        Composer {
+            basis: self,
+            overrides: Overrides::new(&self.overrides),
+            reader,
+            shared: HashMap::new(),
+            envs: MergedEnvs::default(),
+        }
+    }
+
     /// Makes the jobs of the files in the places that are `wanted`, and finds the faults of all.
     pub fn compose(
         &self,
-        files: &Files,
+        world: &World<'_>,
         wanted: impl Fn(&str) -> bool,
         reader: &mut Reader,
     ) -> Composed {
@@ -132,18 +122,8 @@ impl Basis {
                 .push(Diagnostic::error(&reader.layout.host_settings(), message));
         }
 
-        let versions = || {
-            files
-                .iter()
-                .filter_map(|(place, file)| Some((place, file.in_force.as_ref()?)))
-        };
-        let mut composer = Composer {
-            basis: self,
-            overrides: Overrides::new(&self.overrides),
-            reader,
-            shared: HashMap::new(),
-            envs: MergedEnvs::default(),
-        };
+        let versions = || world.iter().map(|(place, version)| (*place, *version));
+        let mut composer = self.composer(reader);
         for (place, version) in versions() {
             let is_wanted = wanted(place);
             for definition in version
@@ -153,6 +133,8 @@ impl Basis {
                 .filter(|job| is_wanted || job.schedule.is_none() || job.command.is_none())
             {
                 match composer.job(definition, &version.source) {
+                    _ if self.is_hidden(place, definition) => {}
+                    Some(job) if self.unfit.contains(&job.name) => composed.withheld.push(job.name),
                     Some(job) if self.default_user_is_unknown && job.settings.user.is_none() => {
                         composed.withheld.push(job.name)
                     }
@@ -171,6 +153,25 @@ impl Basis {
                     }
                 }
             }
+        }
+
+        for (place, version) in versions() {
+            let hidden = version
+                .content
+                .jobs
+                .iter()
+                .take(1)
+                .filter(|job| self.is_hidden(place, job));
+            composed.diagnostics.extend(hidden.map(|job| {
+                let message = format!(
+                    "the added job `{}` is not loaded: a file defines one of that name",
+                    job.name
+                );
+                Diagnostic::new(Severity::Warning, &version.source.path, message).help(format!(
+                    "`cronctl remove {}` removes the added one",
+                    job.name
+                ))
+            }));
         }
 
         let names = versions()
@@ -219,7 +220,12 @@ impl Composer<'_> {
                 .with_current_zones(zones)
                 .map_or_else(|| Arc::clone(own), Arc::new),
             (shared, _) => {
-                let expressions = shared.or(defaults.schedule.as_ref())?;
+                // A step with no schedule of its own is due only in its workflow.
+                let manual = definition
+                    .layer
+                    .gives("after")
+                    .then(|| vec!["@manual".into()]);
+                let expressions = shared.or(manual.as_ref()).or(defaults.schedule.as_ref())?;
                 Arc::new(
                     Schedule::parse(expressions, self.reader.host.seed(&definition.name), zones)
                         .ok()?,
@@ -249,10 +255,7 @@ impl Composer<'_> {
             self.overrides.matching(&definition.name),
         );
         let settings = self.shared.entry(key).or_insert_with_key(|(_, matching)| {
-            let defaults = definition
-                .layer
-                .cron
-                .is_none()
+            let defaults = (definition.layer.cron.is_none() && source.owner.is_none())
                 .then(|| Arc::clone(&self.basis.defaults));
             let overrides = matching.iter().map(|index| &self.basis.overrides[*index]);
             let overrides = overrides.map(|layer| {
@@ -262,14 +265,22 @@ impl Composer<'_> {
                     Arc::clone(layer)
                 }
             });
-            Arc::new(Settings::sharing(
+            let mut settings = Settings::sharing(
                 defaults
                     .into_iter()
                     .chain([Arc::clone(&definition.layer)])
                     .chain(overrides)
                     .collect(),
                 &mut self.envs,
-            ))
+            );
+            // Many crontab lines exit with 1 by design.
+            settings.dead_letter &=
+                definition.layer.cron.is_none() || settings.is_given("dead_letter");
+            settings.links = self
+                .basis
+                .objects
+                .links(&settings, self.reader.host.seed(""));
+            Arc::new(settings)
         });
         Arc::clone(settings)
     }

@@ -44,6 +44,8 @@ impl Stamp {
 #[derive(Clone, Copy)]
 pub(super) enum Rule {
     Toml,
+    /// A job that this user has added. The file is root's.
+    AddedBy(u32),
     SystemTable(Dialect),
     UserTable(Dialect, u32),
 }
@@ -62,7 +64,7 @@ pub(super) enum Found {
 impl Rule {
     pub fn owner(self) -> Option<u32> {
         match self {
-            Self::UserTable(_, uid) => Some(uid),
+            Self::UserTable(_, uid) | Self::AddedBy(uid) => Some(uid),
             Self::Toml | Self::SystemTable(_) => None,
         }
     }
@@ -83,10 +85,10 @@ impl Rule {
         };
         match self {
             Self::SystemTable(Dialect::Cronie) if mode & 0o7533 != 0o400 => wrong_mode(644),
-            Self::Toml | Self::SystemTable(_) if Uid::effective().is_root() => {
+            Self::Toml | Self::AddedBy(_) | Self::SystemTable(_) if Uid::effective().is_root() => {
                 on_the_way.or_else(|| trust::flaw(end, file))
             }
-            Self::Toml | Self::SystemTable(_) => {
+            Self::Toml | Self::AddedBy(_) | Self::SystemTable(_) => {
                 (mode & 0o002 != 0).then(|| "anyone can write to it; run `chmod o-w` on it".into())
             }
 

@@ -13,9 +13,14 @@ use crate::sys::{self, trust};
 
 /// What the places of each kind of file start with. A crontab's place also starts its jobs' names.
 pub(super) const JOB_FILES: &str = "jobs.d/";
+pub(super) const ADDED: &str = "added/";
 pub(super) const CRON_D: &str = "cron.d/";
 pub(super) const USER_TABLES: &str = "crontab/";
 pub(super) const ETC_CRONTAB: &str = "etc/crontab";
+
+pub(super) fn is_toml(place: &str) -> bool {
+    place.starts_with(JOB_FILES) || place.starts_with(ADDED)
+}
 
 const LEFTOVERS: [&str; 10] = [
     ".dpkg-",
@@ -53,8 +58,12 @@ impl<'a> Listing<'a> {
             files: BTreeMap::new(),
             unknown: Vec::new(),
         };
-        for folder in [layout.package_jobs(), layout.admin_jobs()] {
-            listing.add(JOB_FILES, &folder, |name| {
+        for (kind, folder) in [
+            (JOB_FILES, layout.package_jobs()),
+            (JOB_FILES, layout.admin_jobs()),
+            (ADDED, layout.added_jobs()),
+        ] {
+            listing.add(kind, &folder, |name| {
                 (name.starts_with(['.', '#']) || !name.ends_with(".toml"))
                     .then_some("its name does not end in .toml")
             });
@@ -91,8 +100,9 @@ impl<'a> Listing<'a> {
         objection: impl Fn(&str) -> Option<&'static str>,
     ) {
         let paths = list(folder, self.layout.root(), self.interest).unwrap_or_else(|error| {
-            // Only root may list the spool, and anyone may run `cronctl check`.
-            let is_private = kind == USER_TABLES && error.kind() == ErrorKind::PermissionDenied;
+            // Only root may list these, and anyone may run `cronctl check`.
+            let is_private =
+                [USER_TABLES, ADDED].contains(&kind) && error.kind() == ErrorKind::PermissionDenied;
             let severity = if is_private {
                 Severity::Note
             } else {

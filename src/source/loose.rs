@@ -11,9 +11,9 @@ use super::catalog::HOST_KEY;
 use super::disk::MAX_FILE;
 use super::listing::{CRON_D, ETC_CRONTAB, JOB_FILES, USER_TABLES};
 use super::reader::Reader;
-use super::{GoodCopy, dialect, host_id, names};
-use crate::config::{self, Context, HostSettings};
-use crate::job::{Diagnostic, Dialect, JobName};
+use super::{Catalog, GoodCopy, dialect, host_id, links, names};
+use crate::config::{self, Context, HostSettings, Kind};
+use crate::job::{Diagnostic, Dialect};
 use crate::layout::Layout;
 use crate::schedule::Zones;
 use crate::sys::{self, accounts, files};
@@ -105,7 +105,11 @@ pub fn check_files(
         host_settings(layout),
         Vec::new(),
     );
-    let (mut defined, mut count) = (HashMap::<JobName, (&Path, u32)>::new(), 0);
+    let (mut defined, mut count, mut versions) = (
+        HashMap::<(Kind, String), (&Path, u32)>::new(),
+        0,
+        Vec::new(),
+    );
     for path in settings.into_iter().chain(others) {
         let unreadable = |error| {
             Diagnostic::error(
@@ -137,15 +141,39 @@ pub fn check_files(
             chosen.unwrap_or_else(|| dialect(layout, &host)),
         );
         diagnostics.extend(reading.diagnostics);
-        let jobs = reading.content.unwrap_or_default().jobs;
-        count += jobs.len();
-        for job in jobs.iter().filter(|_| kind == FileKind::Jobs) {
-            let (first_path, first_line) =
-                *defined.entry(job.name.clone()).or_insert((path, job.line));
-            diagnostics.extend(
-                (first_path != path).then(|| names::clash(job, path, first_path, first_line)),
-            );
+        let file = reading.content.unwrap_or_default();
+        count += file.jobs.len();
+        if kind == FileKind::Jobs {
+            for ((kind, name), line) in names::defined(&file) {
+                let first = *defined.entry((kind, name.into())).or_insert((path, line));
+                diagnostics.extend(
+                    (first.0 != path).then(|| names::clash((kind, name), (path, line), first)),
+                );
+            }
+            versions.push((kind.place(path), copy.version(file)));
         }
+    }
+
+    let needs_others = |file: &config::JobFile| {
+        !file.objects.is_empty()
+            || file
+                .jobs
+                .iter()
+                .map(|job| &job.layer)
+                .chain(&file.overrides)
+                .any(|layer| links::links_to_something(layer))
+    };
+    // After an error, whatever that file defines would seem to be missing too.
+    if !diagnostics.iter().any(Diagnostic::is_error)
+        && versions
+            .iter()
+            .any(|(_, version)| needs_others(&version.content))
+    {
+        let loose = versions
+            .iter()
+            .map(|(place, version)| (place.as_str(), version))
+            .collect();
+        diagnostics.extend(Catalog::offline(layout.clone()).try_out(&loose, host));
     }
     (count, diagnostics)
 }

@@ -2,13 +2,17 @@
 //! of each in force. The daemon and `cronctl check` share it, so that they cannot disagree.
 
 mod accounts;
+pub mod added;
 mod catalog;
 mod compose;
 mod crontabs;
 mod disk;
+mod holidays;
+mod links;
 mod listing;
 mod loose;
 mod names;
+mod overrides;
 mod reader;
 mod rival;
 pub mod spool;
@@ -26,7 +30,7 @@ pub use loose::{FileKind, check_files, host_settings, read_file};
 pub use takeover::Takeover;
 
 use crate::config::{HostId, HostSettings};
-use crate::job::{Diagnostic, Dialect, Job, JobName};
+use crate::job::{Alert, Diagnostic, Dialect, Job, JobName};
 use crate::layout::Layout;
 use crate::schedule::Zone;
 
@@ -52,6 +56,7 @@ pub struct Scan {
     pub host_is_unknown: bool,
     pub zone: Zone,
     pub dialect: Dialect,
+    pub alerts: Vec<Arc<Alert>>,
     /// The crontabs are switched on, and no other daemon has them.
     pub runs_crontabs: bool,
     /// Those of `jobs` whose crontabs have just passed from another cron to cronward.
@@ -85,6 +90,8 @@ pub struct Interest {
     pub entries: BTreeSet<PathBuf>,
     /// Something is wrong that can pass with no file changing: a full disk, a directory service down.
     pub retry: bool,
+    /// What is found depends on the date.
+    pub is_dated: bool,
 }
 
 pub fn host_id() -> HostId {

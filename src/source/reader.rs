@@ -5,9 +5,9 @@ use std::path::Path;
 
 use super::accounts::{Accounts, Lookup};
 use super::disk::Rule;
-use super::listing::{JOB_FILES, USER_TABLES};
+use super::listing::{ADDED, JOB_FILES, USER_TABLES, is_toml};
 use super::tracked::{Tracked, Verdict};
-use super::{GoodCopy, Interest, host_id, rival};
+use super::{GoodCopy, Interest, added, host_id, rival};
 use crate::config::{self, AccountKind, Context, HostId, HostSettings, JobFile, Reading};
 use crate::crontab::{self, Table};
 use crate::job::{Diagnostic, Dialect, Layer};
@@ -64,6 +64,16 @@ impl Reader {
             return config::read_job_file(&copy.path, &copy.text, defaults, context);
         }
 
+        if place.starts_with(ADDED) {
+            return config::read_added(
+                &copy.path,
+                &copy.text,
+                added::user_of(place),
+                defaults,
+                context,
+            );
+        }
+
         let table = Table {
             place,
             // Any user could switch a file off that way, so cronward has no such rule.
@@ -89,10 +99,12 @@ impl Reader {
     ) -> Verdict<JobFile> {
         let rule = match place
             .strip_prefix(USER_TABLES)
+            .or(added::user_of(place))
             .map(|user| self.accounts.look_up(AccountKind::User, user))
         {
-            None if place.starts_with(JOB_FILES) => Rule::Toml,
+            None if is_toml(place) => Rule::Toml,
             None => Rule::SystemTable(dialect),
+            Some(Lookup::Found(uid)) if is_toml(place) => Rule::AddedBy(uid),
             Some(Lookup::Found(uid)) => Rule::UserTable(dialect, uid),
             Some(Lookup::Missing) => {
                 let warning = Diagnostic::new(

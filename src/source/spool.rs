@@ -189,7 +189,12 @@ pub fn without_header(stored: &[u8]) -> &[u8] {
 }
 
 /// Writes beside the file and renames, so that it is never seen, or left, half-written.
-fn replace(folder: &Path, name: &str, text: &[u8], owner: Option<u32>) -> io::Result<()> {
+pub(super) fn replace(
+    folder: &Path,
+    name: &str,
+    text: &[u8],
+    owner: Option<u32>,
+) -> io::Result<()> {
     let staged = folder.join(".cronward-new");
     let _ = fs::remove_file(&staged);
     let mut file = File::options()

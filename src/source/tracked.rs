@@ -53,7 +53,7 @@ impl GoodCopy {
         xxh3_128_with_seed(&self.text, self.has_other_names.into())
     }
 
-    fn version<T>(&self, content: T) -> Version<T> {
+    pub(super) fn version<T>(&self, content: T) -> Version<T> {
         Version {
             source: Arc::new(Source {
                 path: self.path.clone(),

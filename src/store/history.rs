@@ -26,10 +26,13 @@ pub(super) const FORMAT: Format = Format {
             outcome TEXT NOT NULL, exit_code INTEGER, signal INTEGER, reason TEXT,
             count INTEGER NOT NULL, last_due INTEGER, actor TEXT,
             cpu_seconds REAL, peak_memory_bytes INTEGER, output_bytes INTEGER,
-            disk_bytes INTEGER NOT NULL, growing INTEGER NOT NULL, age INTEGER NOT NULL
+            forced INTEGER NOT NULL, nominal INTEGER, workflow INTEGER, parent INTEGER, retry INTEGER,
+            queued INTEGER, not_before INTEGER, unmet_since INTEGER, pool TEXT,
+                        disk_bytes INTEGER NOT NULL, growing INTEGER NOT NULL, age INTEGER NOT NULL
         );
         CREATE INDEX run_by_job ON run (job);
         CREATE INDEX run_by_owner ON run (owner) WHERE owner IS NOT NULL;
+        CREATE INDEX run_by_workflow ON run (workflow) WHERE workflow IS NOT NULL;
         CREATE INDEX run_with_output ON run (job, id, disk_bytes) WHERE disk_bytes > 0;
         CREATE INDEX run_growing ON run (id) WHERE growing;
         CREATE TABLE change (
@@ -41,7 +44,8 @@ pub(super) const FORMAT: Format = Format {
 };
 
 const RUN_COLUMNS: &str = "id, job, owner, cause, due, started, ended, attempt, outcome, exit_code, signal, reason, \
-                           count, last_due, actor, cpu_seconds, peak_memory_bytes, output_bytes";
+                           count, last_due, actor, cpu_seconds, peak_memory_bytes, output_bytes, \
+                           forced, nominal, workflow, parent, retry, queued, not_before, unmet_since, pool";
 
 /// A run as it is stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,12 +54,20 @@ pub struct Row {
     /// Something may still add to its output.
     #[serde(default)]
     pub growing: bool,
+    /// It has certainly not started.
+    #[serde(default)]
+    pub waiting: bool,
+    /// It has been counted, and neither its row nor its output is kept.
+    #[serde(default)]
+    pub unlisted: bool,
 }
 
 impl From<Run> for Row {
     fn from(run: Run) -> Self {
         Self {
-            growing: !run.outcome.is_final(),
+            growing: run.outcome == Outcome::Running,
+            waiting: false,
+            unlisted: false,
             run,
         }
     }
@@ -67,7 +79,8 @@ pub struct Filter {
     pub jobs: Option<Vec<JobName>>,
     pub run: Option<RunId>,
     pub before: Option<RunId>,
-    /// Leaves out skipped and missed rows.
+    pub workflow: Option<RunId>,
+    /// Leaves out rows that are waiting, or were skipped or missed without a start.
     pub only_tried: bool,
     pub visible: Visible,
     pub limit: usize,
@@ -96,13 +109,24 @@ pub(super) fn write(
         // A row that has ended stays as it is, whatever is replayed after a crash; a stretch only grows.
         let mut put = connection.prepare_cached(&format!(
             "REPLACE INTO run ({RUN_COLUMNS}, disk_bytes, growing, age)
-             SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21
-             WHERE NOT EXISTS (SELECT 1 FROM run WHERE id = ?1 AND outcome != 'running' AND count >= ?13)"
+             SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21,
+                    ?22, ?23, ?24, ?25, ?26, ?27, ?28, ?29, ?30
+             WHERE NOT EXISTS (SELECT 1 FROM run WHERE id = ?1 AND outcome NOT IN ('queued', 'running') AND count >= ?13)"
         ))?;
         for (id, row) in &pending.runs {
-            let Some(row @ Row { run, growing }) = row else {
+            let Some(
+                row @ Row {
+                    run,
+                    growing,
+                    unlisted: false,
+                    ..
+                },
+            ) = row
+            else {
                 connection
-                    .prepare_cached("DELETE FROM run WHERE id = ? AND outcome = 'running'")?
+                    .prepare_cached(
+                        "DELETE FROM run WHERE id = ? AND outcome IN ('queued', 'running')",
+                    )?
                     .execute([id.0])?;
                 continue;
             };
@@ -110,7 +134,9 @@ pub(super) fn write(
             put.execute(params![
                 id.0, run.job, run.owner, run.cause.to_string(), run.due, run.started, run.ended, run.attempt,
                 run.outcome.to_string(), run.exit_code, run.signal, run.reason, run.count, run.last_due, run.by,
-                run.cpu_seconds, run.peak_memory_bytes, run.output_bytes, disk_bytes(row), growing, age,
+                run.cpu_seconds, run.peak_memory_bytes, run.output_bytes, run.forced, run.nominal,
+                run.workflow.map(|id| id.0), run.parent.map(|id| id.0), run.retry.map(|id| id.0), run.queued,
+                run.not_before, run.unmet_since, run.pool, disk_bytes(row), growing, age,
             ])?;
         }
 
@@ -155,6 +181,15 @@ pub(super) fn runs(connection: &Connection, filter: &Filter) -> Result<Vec<Run>>
             cpu_seconds: row.get(15)?,
             peak_memory_bytes: row.get(16)?,
             output_bytes: row.get(17)?,
+            forced: row.get(18)?,
+            nominal: row.get(19)?,
+            workflow: row.get::<_, Option<u64>>(20)?.map(RunId),
+            parent: row.get::<_, Option<u64>>(21)?.map(RunId),
+            retry: row.get::<_, Option<u64>>(22)?.map(RunId),
+            queued: row.get(23)?,
+            not_before: row.get(24)?,
+            unmet_since: row.get(25)?,
+            pool: row.get(26)?,
         })
     })
 }
@@ -196,12 +231,14 @@ fn select<T>(
         "1"
     };
     let tried = if filter.only_tried {
-        "outcome NOT IN ('skipped', 'missed')"
+        "(started IS NOT NULL OR outcome NOT IN ('queued', 'skipped', 'missed'))"
     } else {
         "1"
     };
-    let mut statement = connection.prepare_cached(&format!(
-        "SELECT {columns} FROM {table} WHERE id BETWEEN ?1 AND ?2 AND {job} AND {visible} AND {tried} ORDER BY id DESC LIMIT ?5"
+    let workflow = filter
+        .workflow
+        .map_or("1".into(), |id| format!("workflow = {id}"));
+    let mut statement = connection.prepare_cached(&format!( "SELECT {columns} FROM {table} WHERE id BETWEEN ?1 AND ?2 AND {job} AND {visible} AND {tried} AND {workflow} ORDER BY id DESC LIMIT ?5"
     ))?;
 
     let (mut lowest, highest) = filter.ids();
@@ -243,7 +280,13 @@ impl Filter {
                 .as_ref()
                 .is_none_or(|jobs| jobs.contains(&run.job))
             && self.visible.includes(run.owner)
-            && !(self.only_tried && matches!(run.outcome, Outcome::Skipped | Outcome::Missed))
+            && self.workflow.is_none_or(|id| run.workflow == Some(id))
+            && !(self.only_tried
+                && run.started.is_none()
+                && matches!(
+                    run.outcome,
+                    Outcome::Queued | Outcome::Skipped | Outcome::Missed
+                ))
     }
 }
 

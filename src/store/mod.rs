@@ -22,7 +22,7 @@ pub use output::numbered_files;
 pub use state::Remembered;
 
 use crate::config::Retention;
-use crate::job::{Change, JobName, JobState, Pause, Run, RunId};
+use crate::job::{Change, Flow, JobName, JobState, Notification, Pause, Run, RunId};
 use crate::layout::Layout;
 use crate::source::GoodCopy;
 
@@ -30,12 +30,17 @@ use crate::source::GoodCopy;
 pub enum Write {
     /// A run is about to be prepared. If no more is heard of it, it may have started.
     Intent(Run),
+    /// A run is waiting, and has certainly not started.
+    Waiting(Run),
     Started(Run),
     /// The last word on a run. Its record is removed once this is safe.
     Finished(Row),
     /// The run never started. Its record is removed once this is safe.
     Withdrawn(RunId),
     State(JobName, Option<JobState>),
+    Flow(RunId, Option<Flow>),
+    /// Something that an alert has to tell; `None` once that is over.
+    Notification(u64, Option<Box<Notification>>),
     Change(Change),
     Copy(String, Option<GoodCopy>),
     Retention(Retention),
@@ -47,7 +52,7 @@ pub enum Notice {
     /// Everything that is wrong with it now.
     Health(Vec<String>),
     /// Pauses in a control state that could not be read at first.
-    Pauses(Vec<(JobName, Box<Pause>)>),
+    Pauses(Vec<(JobName, Vec<Pause>)>),
     /// Jobs that are gone and have no history left.
     Expired(Vec<JobName>),
 }

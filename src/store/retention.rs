@@ -174,7 +174,7 @@ impl Sweep {
         most: u64,
     ) -> Result<Vec<(u64, u64)>> {
         let sql = "SELECT id, disk_bytes FROM (SELECT id, disk_bytes, age, outcome FROM run WHERE job = ?1 ORDER BY id LIMIT ?4 + 100)
-                   WHERE age < ?3 AND outcome != 'running'
+                   WHERE age < ?3 AND outcome NOT IN ('queued', 'running')
                    AND id <= (SELECT id FROM run WHERE job = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2) LIMIT ?4";
         let rows = pairs(connection, sql, (job, kept, age, most))?;
         self.discard(connection, &rows, "DELETE FROM run WHERE id = ?")?;

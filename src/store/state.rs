@@ -1,4 +1,5 @@
-//! Control state: each job's state, the last good copy of each file, and the runs that are open.
+//! Control state: each job's state, the last good copy of each file, and the runs, workflow runs
+//! and notifications that are open.
 //!
 //! A run is open from its intent until its last word is safe in the history. That last word comes
 //! here first, together with the mark that it moves, so the two can never disagree.
@@ -9,10 +10,11 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use rusqlite::{Connection, Result};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::Row;
 use super::database::{self, Format};
-use crate::job::{JobName, JobState, RunId};
+use crate::job::{Flow, JobName, JobState, Notification, RunId};
 use crate::source::{GoodCopies, GoodCopy};
 
 pub(super) const FORMAT: Format = Format {
@@ -26,6 +28,8 @@ pub(super) const FORMAT: Format = Format {
         CREATE TABLE counter (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
         CREATE TABLE job (name TEXT PRIMARY KEY, state TEXT NOT NULL) WITHOUT ROWID;
         CREATE TABLE open_run (id INTEGER PRIMARY KEY, row TEXT NOT NULL);
+        CREATE TABLE flow (id INTEGER PRIMARY KEY, row TEXT NOT NULL);
+        CREATE TABLE notification (id INTEGER PRIMARY KEY, row TEXT NOT NULL);
         CREATE TABLE good_copy (place TEXT PRIMARY KEY, path BLOB NOT NULL, text BLOB NOT NULL, owner INTEGER);
     ",
 };
@@ -35,6 +39,8 @@ pub(super) const FORMAT: Format = Format {
 pub struct Remembered {
     pub jobs: Vec<(JobName, JobState)>,
     pub open_runs: BTreeMap<RunId, Row>,
+    pub flows: BTreeMap<RunId, Flow>,
+    pub notifications: Vec<Notification>,
     pub copies: GoodCopies,
     /// The highest id given out.
     pub last_run: u64,
@@ -45,6 +51,8 @@ pub struct Remembered {
 pub(super) struct Pending {
     pub jobs: BTreeMap<JobName, Option<JobState>>,
     pub open_runs: BTreeMap<RunId, Option<Row>>,
+    pub flows: BTreeMap<u64, Option<Flow>>,
+    pub notifications: BTreeMap<u64, Option<Box<Notification>>>,
     pub copies: BTreeMap<String, Option<GoodCopy>>,
     /// Something here has to be written now, not just along with the next change.
     pub is_urgent: bool,
@@ -53,6 +61,15 @@ pub(super) struct Pending {
 pub(super) fn read(connection: &Connection) -> Result<Remembered> {
     let mut remembered = Remembered {
         last_run: database::counter(connection, "run")?,
+        open_runs: rows(connection, "open_run")?
+            .map(|(id, row)| (RunId(id), row))
+            .collect(),
+        flows: rows(connection, "flow")?
+            .map(|(id, flow)| (RunId(id), flow))
+            .collect(),
+        notifications: rows(connection, "notification")?
+            .map(|(_, notification)| notification)
+            .collect(),
         ..Remembered::default()
     };
 
@@ -62,12 +79,6 @@ pub(super) fn read(connection: &Connection) -> Result<Remembered> {
         remembered
             .jobs
             .extend(serde_json::from_str(&row.get::<_, String>(1)?).map(|state| (name, state)));
-        Ok(())
-    })?;
-    each(connection, "SELECT row FROM open_run", |row| {
-        remembered.open_runs.extend(
-            serde_json::from_str(&row.get::<_, String>(0)?).map(|row: Row| (row.run.id, row)),
-        );
         Ok(())
     })?;
     each(
@@ -85,6 +96,41 @@ pub(super) fn read(connection: &Connection) -> Result<Remembered> {
         },
     )?;
     Ok(remembered)
+}
+
+fn rows<T: DeserializeOwned>(
+    connection: &Connection,
+    table: &str,
+) -> Result<impl Iterator<Item = (u64, T)> + use<T>> {
+    let mut found = Vec::new();
+    each(
+        connection,
+        &format!("SELECT id, row FROM {table} ORDER BY id"),
+        |row| {
+            let id = row.get(0)?;
+            found.extend(serde_json::from_str(&row.get::<_, String>(1)?).map(|value| (id, value)));
+            Ok(())
+        },
+    )?;
+    Ok(found.into_iter())
+}
+
+fn put<'a, T: Serialize + 'a>(
+    connection: &Connection,
+    table: &str,
+    rows: impl Iterator<Item = (u64, &'a Option<T>)>,
+) -> Result<()> {
+    for (id, row) in rows {
+        match row {
+            Some(row) => connection
+                .prepare_cached(&format!("REPLACE INTO {table} (id, row) VALUES (?, ?)"))?
+                .execute((id, json(row)?))?,
+            None => connection
+                .prepare_cached(&format!("DELETE FROM {table} WHERE id = ?"))?
+                .execute([id])?,
+        };
+    }
+    Ok(())
 }
 
 fn each(
@@ -113,13 +159,21 @@ pub(super) fn write(connection: &mut Connection, pending: &Pending) -> Result<()
                 None => sql("DELETE FROM job WHERE name = ?")?.execute([name])?,
             };
         }
-        for (id, row) in &pending.open_runs {
-            match row {
-                Some(row) => sql("REPLACE INTO open_run (id, row) VALUES (?, ?)")?
-                    .execute((id.0, json(row)?))?,
-                None => sql("DELETE FROM open_run WHERE id = ?")?.execute([id.0])?,
-            };
-        }
+        put(
+            connection,
+            "open_run",
+            pending.open_runs.iter().map(|(id, row)| (id.0, row)),
+        )?;
+        put(
+            connection,
+            "flow",
+            pending.flows.iter().map(|(id, flow)| (*id, flow)),
+        )?;
+        put(
+            connection,
+            "notification",
+            pending.notifications.iter().map(|(id, row)| (*id, row)),
+        )?;
         for (place, copy) in &pending.copies {
             match copy {
                 Some(GoodCopy {

@@ -91,14 +91,12 @@ fn everything() -> Filter {
 }
 
 fn paused() -> JobState {
-    JobState {
-        pause: Some(Box::new(crate::job::Pause {
-            since: Timestamp::from_secs(5),
-            by: Some("root".into()),
-            dormant: None,
-        })),
-        ..JobState::default()
-    }
+    let mut state = JobState::default();
+    state.more.holds.push(crate::job::Pause {
+        by: Some("root".into()),
+        ..Default::default()
+    });
+    state
 }
 
 #[tokio::test]
@@ -192,6 +190,7 @@ async fn filters_select_the_same_rows_in_sql_and_in_memory() {
     let (store, mut random) = (fixture.open().0, fastrand::Rng::with_seed(5));
     for _ in 0..300 {
         let filter = Filter {
+            workflow: None,
             jobs: random.bool().then(|| {
                 ["a", "b", "z"]
                     .into_iter()

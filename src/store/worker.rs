@@ -146,6 +146,15 @@ impl Worker {
         );
         match write {
             Write::Intent(run) => drop(state.open_runs.insert(run.id, Some(run.into()))),
+            Write::Waiting(run) => {
+                self.sweeper.ended(run.id);
+                let row = Row {
+                    waiting: true,
+                    ..run.into()
+                };
+                history.runs.insert(row.run.id, Some(row.clone()));
+                state.open_runs.insert(row.run.id, Some(row));
+            }
             Write::Started(run) => {
                 self.sweeper.started(run.id);
                 history.runs.insert(run.id, Some(run.into()));
@@ -162,6 +171,10 @@ impl Worker {
                 history.runs.insert(id, None);
             }
             Write::State(name, job) => drop(state.jobs.insert(name, job)),
+            Write::Flow(id, flow) => drop(state.flows.insert(id.0, flow)),
+            Write::Notification(id, notification) => {
+                drop(state.notifications.insert(id, notification))
+            }
             Write::Copy(place, copy) => drop(state.copies.insert(place, copy)),
             Write::Change(change) => history
                 .changes
@@ -211,11 +224,12 @@ impl Worker {
         let stored = self.state.with(|connection| state::read(connection))?.jobs;
         let pauses: Vec<_> = stored
             .into_iter()
-            .filter_map(|(name, state)| Some((name, state.pause?)))
+            .map(|(name, state)| (name, state.more.holds.clone()))
+            .filter(|(_, holds)| !holds.is_empty())
             .collect();
-        for (name, pause) in &pauses {
+        for (name, holds) in &pauses {
             if let Some(Some(state)) = self.pending_state.jobs.get_mut(name) {
-                state.pause.get_or_insert_with(|| pause.clone());
+                state.more.restore(holds);
             }
         }
         let _ = self.notices.send(Notice::Pauses(pauses));
@@ -228,6 +242,10 @@ impl Worker {
         let pending = &mut self.pending_history;
         if pending.runs.is_empty() && pending.changes.is_empty() && self.history_error.is_none() {
             return;
+        }
+
+        for row in pending.runs.values().flatten().filter(|row| row.unlisted) {
+            let _ = fs::remove_file(output.join(row.run.id.to_string()));
         }
 
         let added = std::cell::Cell::new(0);
@@ -318,6 +336,7 @@ impl Worker {
             .values()
             .rev()
             .flatten()
+            .filter(|row| !row.unlisted)
             .map(|row| &row.run);
         let waiting = waiting
             .filter(|run| filter.matches(run))

@@ -88,6 +88,18 @@ impl Identity {
         })
     }
 
+    /// Has root do `work` with this identity's rights to files.
+    pub fn act_as<T>(&self, work: impl FnOnce() -> T) -> nix::Result<T> {
+        let (uid, gid) = (Uid::effective(), Gid::effective());
+        unistd::setgroups(&self.groups)
+            .and_then(|()| unistd::setegid(self.gid))
+            .and_then(|()| unistd::seteuid(self.uid))?;
+        let result = work();
+        unistd::seteuid(uid)
+            .and_then(|()| unistd::setegid(gid))
+            .map(|()| result)
+    }
+
     /// Becomes this identity for good, or fails. `add_groups` runs while that is still possible.
     pub fn assume_irrevocably(&self, add_groups: impl FnOnce()) -> Result<(), String> {
         let Self { uid, gid, .. } = *self;

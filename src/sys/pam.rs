@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
 
-const SERVICE: &CStr = c"cronward";
+pub const SERVICE: &CStr = c"cronward";
 
 const SUCCESS: c_int = 0;
 const CONVERSATION_ERROR: c_int = 19;

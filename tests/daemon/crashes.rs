@@ -109,7 +109,7 @@ fn keepers(host: &Host) -> Vec<i32> {
 }
 
 #[test]
-fn a_keeper_that_wakes_after_its_run_was_written_off_starts_nothing() {
+fn a_keeper_that_wakes_after_its_run_has_passed_to_another_starts_nothing() {
     let mut host = Host::started(&manual("a", "echo ran >>$OUT/a", ""));
     let server = children(host.pid())[0];
     signal(server, SIGSTOP);
@@ -124,7 +124,7 @@ fn a_keeper_that_wakes_after_its_run_was_written_off_starts_nothing() {
     until("its keeper has gone too", || record.try_lock().is_ok());
     assert_eq!(
         (host.ended("a").outcome, host.read("out/a").as_str()),
-        (Outcome::Missed, "")
+        (Outcome::Success, "ran\n")
     );
 }
 

@@ -110,9 +110,15 @@ fn the_pages_of_the_programs_list_their_commands_and_options() {
 
     let cronctl = cronward::cli::Arguments::command();
     let describe = |command: &clap::Command| {
+        let name = command.get_name();
+        let (name, command) = command
+            .get_subcommands()
+            .next()
+            .map_or((name.into(), command), |only| {
+                (format!("{name} {}", only.get_name()), only)
+            });
         format!(
-            ".SS {}\n{}.\n{}",
-            command.get_name(),
+            ".SS {name}\n{}.\n{}",
             roff(&command.get_about().unwrap().to_string()),
             options(command)
         )
@@ -216,7 +222,10 @@ fn every_example_is_valid() {
 
     assert!(examples.len() >= 6);
     for (path, text) in examples {
-        let diagnostics = match text.contains("[job.") || text.contains("[override.") {
+        let diagnostics = match ["job", "override", "pool", "calendar", "alert"]
+            .iter()
+            .any(|table| text.contains(&format!("[{table}.")))
+        {
             true => {
                 config::read_job_file(&path, text.as_bytes(), &Layer::default(), context)
                     .diagnostics
@@ -224,5 +233,25 @@ fn every_example_is_valid() {
             false => config::read_host_settings(&path, text.as_bytes(), context).diagnostics,
         };
         assert_eq!(diagnostics, []);
+    }
+}
+
+#[test]
+fn each_recipe_of_the_cookbook_loads_as_it_stands() {
+    let cookbook = fs::read_to_string(project("docs/cookbook.md")).unwrap();
+    let recipes: Vec<&str> = cookbook
+        .split("```toml\n")
+        .skip(1)
+        .map(|block| block.split("```").next().unwrap())
+        .collect();
+    assert_eq!(recipes.len(), 6);
+    for recipe in recipes {
+        let host = crate::harness::Host::new();
+        host.write(crate::harness::JOBS, recipe);
+        assert_eq!(
+            host.json(&["check"])["problems"],
+            serde_json::json!([]),
+            "{recipe}"
+        );
     }
 }

@@ -191,6 +191,28 @@ impl Host {
         status
     }
 
+    /// `kill -9`, and a new daemon.
+    pub fn crash(&mut self) {
+        self.stop(Signal::SIGKILL);
+        self.start();
+    }
+
+    /// Waits until the outcomes of a job's rows, oldest first, are these words.
+    #[track_caller]
+    pub fn until_outcomes(&self, job: &str, expected: &str) {
+        let outcomes = || {
+            self.history(job)
+                .iter()
+                .rev()
+                .map(|run| run.outcome.to_string())
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        until(&format!("{job} has had: {expected}"), || {
+            outcomes() == expected
+        });
+    }
+
     pub fn connect(&self) -> UnixStream {
         UnixStream::connect(self.path("run/cronward/control.sock")).unwrap()
     }

@@ -1,5 +1,7 @@
 //! The programs as real processes, each test under a root folder of its own.
 
+mod added;
+mod alerts;
 #[path = "../support/cases.rs"]
 mod cases;
 mod commands;
@@ -11,6 +13,8 @@ mod crontabs;
 mod docs;
 mod files;
 mod harness;
+mod links;
+mod policies;
 mod process;
 mod socket;
 mod stopping;

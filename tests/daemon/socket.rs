@@ -61,10 +61,15 @@ fn every_method_that_is_described_is_answered() {
         .lines()
         .filter_map(|line| line.strip_prefix("method ")?.split('(').next())
         .collect();
+    // Only the keys of a job have no type of their own.
+    let untyped: Vec<&str> = description
+        .lines()
+        .filter(|line| line.contains(": object") || line.contains("?object"))
+        .collect();
     assert!(
         methods.contains(&"Trigger")
-            && !description.contains(": object")
-            && !description.contains("?object")
+            && matches!(untyped[..], [line] if line.contains("settings: ")),
+        "{untyped:?}"
     );
     for method in methods {
         let reply = &calls(

@@ -5,6 +5,7 @@ mod cases;
 mod compliance;
 mod machine;
 mod package;
+mod sandbox;
 mod source;
 mod takeover;
 mod tools;

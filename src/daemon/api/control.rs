@@ -4,40 +4,172 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::selection::{Selection, visible_job};
+use crate::daemon::scheduler::now;
 use crate::daemon::{Daemon, strays};
-use crate::engine::Refusal;
-use crate::job::JobName;
+use crate::engine::{EVERY_JOB, Engine, Now, Refusal};
+use crate::job::{self, JobName, Outcome, Run, check_name};
 use crate::protocol::*;
 
+/// Of a pause, in bytes.
+const MAX_REASON: usize = 500;
+
+pub(super) fn refused(job: &str, refusal: &Refusal) -> Error {
+    let advice = match refusal {
+        Refusal::Paused(_) => "; resume it, or use --force",
+        Refusal::BreakerOpen(_) | Refusal::OnTrial => "; use `cronctl reset`, or --force",
+        Refusal::StillRunning(_) => "; wait for it or cancel it",
+        other if other.yields_to_force() => "; --force overrules that",
+        _ => "",
+    };
+    Error::Refused {
+        message: format!("{job} was not started: {refusal}{advice}"),
+    }
+}
+
 impl Daemon {
-    pub(super) async fn set_paused(
+    pub(super) async fn pause(
+        self: &Rc<Self>,
+        caller: &Caller,
+        Pause {
+            jobs,
+            tags,
+            all,
+            hold,
+            until,
+            reason,
+        }: Pause,
+    ) -> Result<PauseReply, Error> {
+        let refused = |message: String| Error::Refused { message };
+        hold.as_deref()
+            .map_or(Ok(()), check_name)
+            .map_err(refused)?;
+        if reason
+            .as_ref()
+            .is_some_and(|reason| reason.len() > MAX_REASON)
+        {
+            return Err(refused(format!(
+                "a reason can be at most {MAX_REASON} bytes long"
+            )));
+        }
+        if let Some(until) = until.filter(|until| *until <= now().wall) {
+            return Err(refused(format!(
+                "the pause would end at {}, which has passed",
+                until.whole_second()
+            )));
+        }
+
+        let pause = job::Pause {
+            hold,
+            until,
+            reason,
+            by: Some(caller.name.clone()),
+            ..job::Pause::default()
+        };
+        self.change_holds(caller, (jobs, tags).into(), all, |engine, now, name| {
+            let changed = engine.hold(
+                now,
+                name,
+                job::Pause {
+                    since: now.wall,
+                    ..pause.clone()
+                },
+            );
+            changed.ok_or_else(|| refused(format!("{name} has too many holds; lift some")))
+        })
+        .await
+    }
+
+    pub(super) async fn resume(
+        self: &Rc<Self>,
+        caller: &Caller,
+        Resume {
+            jobs,
+            tags,
+            all,
+            hold,
+        }: Resume,
+    ) -> Result<PauseReply, Error> {
+        self.change_holds(caller, (jobs, tags).into(), all, |engine, now, name| {
+            Ok(engine.lift(now, name, hold.as_deref(), &caller.name))
+        })
+        .await
+    }
+
+    async fn change_holds(
         self: &Rc<Self>,
         caller: &Caller,
         selection: Selection,
-        paused: bool,
+        all: Option<bool>,
+        change: impl Fn(&mut Engine, Now, &JobName) -> Result<bool, Error>,
     ) -> Result<PauseReply, Error> {
-        let names = self.select(caller, &selection)?;
-        let jobs: Vec<PausedJob> = self.decide(|engine, now| {
-            let set = |name: JobName| {
-                let changed = engine.set_paused(now, &name, paused, &caller.name);
-                let view = engine.job(&name)?;
-                Some(PausedJob {
-                    changed,
-                    upcoming: view.upcoming().take(3).collect(),
-                    running: view.running().collect(),
-                    name,
-                })
-            };
-            names.into_iter().filter_map(set).collect()
-        });
+        let names = match all == Some(true) {
+            true if !selection.is_empty() => {
+                return Err(Error::InvalidParameter {
+                    parameter: "all".into(),
+                });
+            }
+            true => caller
+                .check(Access::Admin)
+                .map(|()| BTreeSet::from([EVERY_JOB.into()]))?,
+            false => self.select(caller, &selection)?,
+        };
+        let mut changes: Vec<(JobName, bool)> = self.decide(|engine, now| {
+            names
+                .into_iter()
+                .map(|name| change(engine, now, &name).map(|changed| (name, changed)))
+                .collect::<Result<_, _>>()
+        })?;
+        let changed = changes.iter().any(|(_, changed)| *changed);
+        if all == Some(true) {
+            changes = self
+                .going(caller, is_running)
+                .into_iter()
+                .map(|run| (run.job, changed))
+                .collect();
+            changes.dedup();
+        }
 
-        self.synced()
+        let describe = |(name, changed): (JobName, bool)| {
+            let engine = self.engine.borrow();
+            let view = engine.job(&name)?;
+            Some(PausedJob {
+                changed,
+                holds: view.holds().cloned().collect(),
+                upcoming: view.upcoming().take(3).collect(),
+                running: view.running().map(|run| run.id).collect(),
+                name,
+            })
+        };
+        let jobs = changes.into_iter().filter_map(describe).collect();
+        self.stored().await.map(|()| PauseReply { changed, jobs })
+    }
+
+    pub(super) async fn skip(
+        self: &Rc<Self>,
+        caller: &Caller,
+        selection: Selection,
+    ) -> Result<SkipReply, Error> {
+        let (names, mut changed) = (self.select(caller, &selection)?, false);
+        let jobs = self.decide(|engine, now| {
+            let skip = |name: JobName| {
+                let skipped = engine.skip_next(now, &name, &caller.name);
+                changed |= skipped.is_some_and(|(_, is_news)| is_news);
+                SkippedJob {
+                    due: skipped.map(|(due, _)| due),
+                    next: engine.job(&name).and_then(|view| view.upcoming().next()),
+                    name,
+                }
+            };
+            names.into_iter().map(skip).collect()
+        });
+        self.stored().await.map(|()| SkipReply { changed, jobs })
+    }
+
+    pub(super) async fn stored(self: &Rc<Self>) -> Result<(), Error> {
+        Ok(self
+            .synced()
             .await
-            .map_err(|error| format!("this is in force, but a restart would undo it: {error}"))?;
-        Ok(PauseReply {
-            changed: jobs.iter().any(|job| job.changed),
-            jobs,
-        })
+            .map_err(|error| format!("this is in force, but a restart would undo it: {error}"))?)
     }
 
     pub(super) async fn trigger(
@@ -45,22 +177,24 @@ impl Daemon {
         caller: &Caller,
         Trigger { job, force }: Trigger,
     ) -> Result<TriggerReply, Error> {
-        visible_job(&self.engine.borrow(), caller, &job)?;
-        let run = self
-            .decide(|engine, now| {
-                engine.trigger(now, &job, force.unwrap_or_default(), &caller.name)
-            })
-            .map_err(|refusal| {
-                let advice = match refusal {
-                    Refusal::Paused(_) => "; resume it, or use --force",
-                    Refusal::StillRunning(_) => "; wait for it or cancel it",
-                    Refusal::NotLoaded | Refusal::Stopping | Refusal::Disabled => "",
-                };
-                Error::Refused {
-                    message: format!("{job} was not started: {refusal}{advice}"),
-                }
-            })?;
+        let name = visible_job(&self.engine.borrow(), caller, &job)?
+            .job
+            .name
+            .clone();
+        let triggered = self
+            .decide(|engine, now| engine.trigger(now, &name, force == Some(true), &caller.name));
+        self.taken_on(triggered.map_err(|refusal| refused(&job, &refusal))?)
+            .await
+    }
 
+    /// The reply says whether the run has started, or what it is waiting for.
+    pub(super) async fn taken_on(self: &Rc<Self>, run: Run) -> Result<TriggerReply, Error> {
+        let run = self
+            .engine
+            .borrow()
+            .active_run(&run.job, run.id)
+            .cloned()
+            .unwrap_or(run);
         // Once the caller knows of the run, no crash may leave it without a row.
         let _ = self.synced().await;
         Ok(TriggerReply { run })
@@ -83,6 +217,7 @@ impl Daemon {
             runs.iter()
                 .for_each(|run| engine.cancel(now, run, &caller.name))
         });
+        let _ = self.synced().await;
         Ok(CancelReply {
             changed: !runs.is_empty(),
             runs,
@@ -99,10 +234,17 @@ impl Daemon {
             background,
         }: Wait,
     ) -> Result<WaitReply, Error> {
+        let ids: BTreeSet<_> = jobs
+            .iter()
+            .flatten()
+            .filter_map(|word| self.as_run_id(caller, word))
+            .chain(run)
+            .collect();
         let wanted = self.select_runs(caller, (jobs, tags).into(), run).await?;
+        let is_awaited = |run: &Run| wanted(run) && (is_running(run) || ids.contains(&run.id));
         let mut seen = BTreeSet::new();
         loop {
-            let going = self.going(caller, &wanted);
+            let going = self.going(caller, is_awaited);
             if going.is_empty() {
                 let lingering = if background == Some(true) {
                     self.lingering()
@@ -118,12 +260,18 @@ impl Daemon {
                 strays::ended(keeper).await;
             }
             seen.extend(going.iter().map(|run| run.id));
-            while going
-                .iter()
-                .any(|run| self.runs.borrow().contains_key(&run.id))
-            {
+            while going.iter().any(|run| {
+                self.engine
+                    .borrow()
+                    .active_run(&run.job, run.id)
+                    .is_some_and(is_awaited)
+            }) {
                 self.run_ended.notified().await;
             }
         }
     }
+}
+
+pub(super) fn is_running(run: &Run) -> bool {
+    run.outcome == Outcome::Running
 }

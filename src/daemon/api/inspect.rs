@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::control::is_running;
 use super::selection::{Selection, visible_job, visible_jobs};
 use crate::daemon::Daemon;
-use crate::engine::JobView;
+use crate::daemon::scheduler::now;
+use crate::engine::{Circuit, JobView};
 use crate::job::{Job, Origin, Severity};
 use crate::protocol::*;
+use crate::schedule::Timestamp;
 
 /// How many failing jobs `Status` names.
 const ATTENTION: usize = 20;
@@ -24,17 +27,35 @@ pub(in crate::daemon) struct Tally {
 pub(in crate::daemon) fn tally<'a>(jobs: impl Iterator<Item = JobView<'a>>) -> Tally {
     jobs.fold(Tally::default(), |sum, view| Tally {
         jobs: sum.jobs + 1,
-        paused: sum.paused + usize::from(view.state.pause.is_some()),
+        paused: sum.paused + usize::from(view.pause().is_some()),
         failing: sum.failing + usize::from(is_failing(&view)),
     })
 }
 
+/// Of `agenda`, the job that runs first. A calendar or a skip can put a run after the job's wake-up.
+pub(in crate::daemon) fn soonest<'a>(
+    agenda: impl Iterator<Item = JobView<'a>>,
+) -> Option<(Timestamp, JobView<'a>)> {
+    let mut best: Option<(Timestamp, JobView<'a>)> = None;
+    for view in agenda {
+        if best.is_some_and(|(due, _)| view.wake() >= Some(due)) {
+            break;
+        }
+        best = best
+            .into_iter()
+            .chain(view.upcoming().next().map(|due| (due, view)))
+            .min_by_key(|(due, _)| *due);
+    }
+    best
+}
+
 fn is_failing(view: &JobView<'_>) -> bool {
-    view.state
+    let has_failed = view
+        .state
         .last
         .as_ref()
-        .is_some_and(|last| view.job.is_trouble(last.outcome, last.exit_code))
-        && view.job.settings.enabled
+        .is_some_and(|last| view.job.is_trouble(last.outcome, last.exit_code));
+    (has_failed || view.state.more.is_late) && view.job.settings.enabled
 }
 
 impl Daemon {
@@ -46,7 +67,7 @@ impl Daemon {
             failing,
         } = tally(visible_jobs(&engine, caller));
         let will_run = |view: &JobView<'_>| {
-            view.state.pause.is_none() && caller.visible().includes(view.job.source.owner)
+            view.pause().is_none() && caller.visible().includes(view.job.source.owner)
         };
         let problems = loaded
             .problems
@@ -60,25 +81,21 @@ impl Daemon {
             stopping: engine.is_stopping(),
             jobs,
             paused,
-            running: self.going(caller, |_| true).len(),
+            running: self.going(caller, is_running).len(),
+            queued: self.going(caller, |run| !is_running(run)).len(),
+            dead_letters: visible_jobs(&engine, caller)
+                .map(|view| view.state.more.letters.len())
+                .sum(),
+            maintenance: engine.maintenance().to_vec(),
             failing,
             attention: visible_jobs(&engine, caller)
                 .filter(|view| {
-                    is_failing(view)
-                        || view
-                            .state
-                            .pause
-                            .as_ref()
-                            .is_some_and(|pause| pause.dormant.is_some())
+                    is_failing(view) || view.holds().any(|pause| pause.dormant.is_some())
                 })
                 .take(ATTENTION)
                 .map(|view| self.summary(&view))
                 .collect(),
-            next: engine
-                .agenda()
-                .map(|(_, view)| view)
-                .find(will_run)
-                .map(|view| self.summary(&view)),
+            next: soonest(engine.agenda().filter(will_run)).map(|(_, view)| self.summary(&view)),
             degraded: self.degraded(),
             problems: problems
                 .filter_map(|problem| caller.redact(problem))
@@ -144,12 +161,18 @@ impl Daemon {
             job: self.summary(&view),
             words: job.schedule.describe(),
             upcoming: view.upcoming().take(5).collect(),
+            waiting: view.waiting().cloned().collect(),
             settings: values.map(setting).collect(),
         })
     }
 
-    fn summary(&self, view: &JobView<'_>) -> JobSummary {
+    pub(super) fn summary(&self, view: &JobView<'_>) -> JobSummary {
         let (job, settings) = (view.job, &view.job.settings);
+        let (breaker, breaker_until) = match view.circuit(now().wall) {
+            Circuit::Closed => ("closed", None),
+            Circuit::Open(until) => ("open", Some(until)),
+            Circuit::HalfOpen => ("half-open", None),
+        };
         JobSummary {
             name: Arc::clone(&job.name),
             source: job.source.path.display().to_string(),
@@ -164,10 +187,17 @@ impl Daemon {
                 .map_or(&self.user, |user| &user.0)
                 .clone(),
             enabled: settings.enabled,
-            paused: view.state.pause.is_some(),
-            pause: view.state.pause.as_deref().cloned(),
-            next: view.next,
-            running: view.running().collect(),
+            paused: view.pause().is_some(),
+            pause: view.pause().cloned(),
+            holds: view.holds().cloned().collect(),
+            next: view.upcoming().next(),
+            running: view.running().map(|run| run.id).collect(),
+            waiting: view.waiting().map(|run| run.id).collect(),
+            failures: view.state.more.failures,
+            breaker: settings.breaker.map(|_| breaker.into()),
+            breaker_until,
+            late: view.state.more.is_late,
+            unlisted: view.state.more.unlisted,
             last: view.state.last.as_deref().cloned(),
             description: settings
                 .description

@@ -1,14 +1,16 @@
 //! The methods of `io.cronward`.
 
+mod added;
 mod control;
 mod inspect;
+mod policies;
 mod records;
 mod selection;
 mod tables;
 
 use std::rc::Rc;
 
-pub(super) use inspect::tally;
+pub(super) use inspect::{soonest, tally};
 
 use super::Daemon;
 use super::server::Exchange;
@@ -39,8 +41,16 @@ impl Daemon {
             Status(_) => self.status(caller),
             List(call) => self.list(caller, call)?,
             Show(call) => self.show(caller, &call.job)?,
-            Pause(call) => self.set_paused(caller, (call.jobs, call.tags).into(), true).await?,
-            Resume(call) => self.set_paused(caller, (call.jobs, call.tags).into(), false).await?,
+            Pause(call) => self.pause(caller, call).await?,
+            Resume(call) => self.resume(caller, call).await?,
+            Skip(call) => self.skip(caller, (call.jobs, call.tags).into()).await?,
+            DeadLetters(call) => self.dead_letters(caller, &(call.jobs, call.tags).into())?,
+            Replay(call) => self.replay(caller, call).await?,
+            Dismiss(call) => self.dismiss(caller, (call.jobs, call.tags).into()).await?,
+            Reset(call) => self.reset(caller, (call.jobs, call.tags).into()).await?,
+            Add(call) => self.add(caller, call).await?,
+            Remove(call) => self.remove(caller, &call.name).await?,
+            TestAlert(call) => self.test_alert(caller, &call.name).await?,
             Trigger(call) => self.trigger(caller, call).await?,
             Cancel(call) => self.cancel_runs(caller, (call.jobs, call.tags).into()).await?,
             Wait(call) => exchange.unless_abandoned(self.wait(caller, call)).await??,

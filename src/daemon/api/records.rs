@@ -56,6 +56,7 @@ impl Daemon {
                 self.store
                     .runs(Filter {
                         before: call.before,
+                        workflow: call.workflow,
                         ..self.filter(caller, selection, call.limit).await?
                     })
                     .await?
@@ -94,7 +95,7 @@ impl Daemon {
         let mut offset = call.offset.unwrap_or_default();
         loop {
             // Looked at before reading: all of a run's output is in its file before the run ends.
-            let is_going = self.runs.borrow().contains_key(&run.id);
+            let is_going = self.engine.borrow().active_run(&run.job, run.id).is_some();
             let piece = self.read_output(&run, offset).await?;
             if piece.advance() > 0 {
                 offset += piece.advance();

@@ -198,14 +198,11 @@ impl Daemon {
         })
     }
 
-    /// The runs that are going and that the caller may see.
+    /// The runs that are going or waiting, and that the caller may see.
     pub(super) fn going(&self, caller: &Caller, wanted: impl Fn(&Run) -> bool) -> Vec<Run> {
-        let runs = self.runs.borrow();
-        let going = runs
-            .values()
-            .filter(|live| live.is_running())
-            .map(|live| &live.run);
-        going
+        self.engine
+            .borrow()
+            .active()
             .filter(|run| caller.visible().includes(run.owner) && wanted(run))
             .cloned()
             .collect()

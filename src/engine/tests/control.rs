@@ -82,7 +82,7 @@ fn the_paused_key_pauses_once_and_lifts_only_its_own_pause() {
         job("a", "@hourly", "paused = true"),
         job("a", "@hourly", ""),
     );
-    let is_paused = |host: &Host| host.engine.job("a").unwrap().state.pause.is_some();
+    let is_paused = |host: &Host| host.engine.job("a").unwrap().pause().is_some();
     let mut host = Host::new("12:00", [Arc::clone(&paused)]);
     assert!(is_paused(&host));
     host.load(Arc::clone(&plain));

@@ -1,16 +1,23 @@
 //! Scenarios on a simulated clock.
 
+mod alerts;
+mod calendars;
 mod clock;
 mod control;
+mod failures;
+mod holds;
+mod mixed;
+mod queues;
 mod random;
 mod restarts;
+mod workflows;
 
 use std::time::Duration;
 
 use super::*;
-use crate::config::{Context, HostId, read_job_file};
-use crate::job::{Layer, Outcome, Settings, Source};
-use crate::schedule::{Span, Zone, Zones};
+use crate::config::{Body, Context, HostId, read_job_file};
+use crate::job::{Alert, Layer, Outcome, Pause, Settings, Source};
+use crate::schedule::{Span, Timeline, Zone, Zones};
 
 /// An engine with a pretend world: a clock, keepers that outlive it, and a store.
 struct Host {
@@ -21,6 +28,15 @@ struct Host {
     former: Vec<Arc<Job>>,
     /// How long each run takes.
     duration: Duration,
+    /// How each job's coming runs end. The last stands for all later ones; with none, they succeed.
+    scripts: BTreeMap<JobName, Vec<Outcome>>,
+    limits: Limits,
+    waiting: BTreeMap<RunId, Run>,
+    flows: BTreeMap<RunId, Flow>,
+    told: Vec<Notification>,
+    spent: Vec<JobName>,
+    /// Each start, with the runs that were going then.
+    starts: Vec<(Now, Run, Vec<Run>)>,
     prepared: BTreeMap<RunId, Run>,
     /// With the uptime at which each ends.
     going: Vec<(Duration, Run)>,
@@ -48,7 +64,7 @@ fn at(time: &str) -> Timestamp {
         .in_zone(&Zone::utc())
 }
 
-/// A job with this schedule and further keys.
+/// A job with this schedule and further keys. It is linked to any tables that follow those.
 fn job(name: &str, schedule: &str, keys: &str) -> Arc<Job> {
     let text = format!(
         "[job.{name}]\nschedule = {}\ncommand = 'true'\n{keys}",
@@ -70,12 +86,22 @@ fn job(name: &str, schedule: &str, keys: &str) -> Arc<Job> {
         &Layer::default(),
         context,
     );
-    let definition = reading
+    let mut file = reading
         .content
-        .unwrap_or_else(|| panic!("{:?}", reading.diagnostics))
-        .jobs
-        .remove(0);
-    let settings = Settings::from_layers(vec![definition.layer]);
+        .unwrap_or_else(|| panic!("{:?}", reading.diagnostics));
+    let definition = file.jobs.remove(0);
+    let mut settings = Settings::from_layers(vec![definition.layer]);
+    for object in file.objects {
+        match object.body {
+            Body::Pool(size) => settings.links.pool_size = Some(size),
+            Body::Calendar(calendar, _) => settings.links.calendar = Some(calendar),
+            Body::Alert(alert) => settings.links.alerts.push(alert),
+        }
+    }
+    settings
+        .links
+        .alerts
+        .extend((settings.links.alerts.is_empty()).then(|| Arc::new(Alert::builtin())));
     Arc::new(Job {
         name: definition.name,
         source: Arc::new(Source {
@@ -107,6 +133,13 @@ impl Host {
                 .collect(),
             former: Vec::new(),
             duration: Duration::from_millis(100),
+            scripts: BTreeMap::new(),
+            limits: Limits::default(),
+            waiting: BTreeMap::new(),
+            flows: BTreeMap::new(),
+            told: Vec::new(),
+            spent: Vec::new(),
+            starts: Vec::new(),
             prepared: BTreeMap::new(),
             going: Vec::new(),
             states: BTreeMap::new(),
@@ -122,11 +155,12 @@ impl Host {
     fn decide<T>(&mut self, decision: impl FnOnce(&mut Engine, Now) -> T) -> T {
         let result = decision(&mut self.engine, self.now);
         let known: BTreeSet<RunId> = self.prepared.keys().copied().collect();
-        for action in self.engine.take_actions() {
+        for action in self.engine.take_actions(self.now) {
             match action {
                 Action::Prepare(run, _) => {
                     self.last_id = self.last_id.max(run.id.0);
-                    assert!(self.prepared.insert(run.id, run).is_none());
+                    self.waiting.remove(&run.id);
+                    self.prepared.insert(run.id, run);
                 }
                 Action::Go(run) => {
                     assert!(
@@ -134,15 +168,27 @@ impl Host {
                         "started unprepared: {run:?}"
                     );
                     let wait = run.due.since(self.now.wall);
-                    assert!(wait <= agenda::HEAD_START, "started early: {run:?}");
+                    assert!(
+                        wait <= agenda::HEAD_START
+                            || run.queued.is_some()
+                            || !run.cause.is_due_time(),
+                        "started early: {run:?}"
+                    );
+                    let wait = wait.min(agenda::HEAD_START);
                     self.unprepared += usize::from(!known.contains(&run.id));
                     self.rows.insert(run.id, run.clone());
+                    self.starts.push((
+                        self.now,
+                        run.clone(),
+                        self.going.iter().map(|(_, run)| run.clone()).collect(),
+                    ));
+                    let outcome = match self.scripts.get_mut(&run.job) {
+                        Some(script) if script.len() > 1 => script.remove(0),
+                        script => script.map_or(Outcome::Success, |script| script[0]),
+                    };
                     self.going.push((
                         self.now.uptime + wait + self.duration,
-                        Run {
-                            outcome: Outcome::Success,
-                            ..run
-                        },
+                        Run { outcome, ..run },
                     ));
                 }
                 Action::Abort(id) => assert!(self.prepared.remove(&id).is_some()),
@@ -156,8 +202,22 @@ impl Host {
                 Action::Record(run) => {
                     self.last_id = self.last_id.max(run.id.0);
                     self.prepared.remove(&run.id);
+                    self.waiting.remove(&run.id);
                     self.rows.insert(run.id, run);
                 }
+                Action::Count(run) => {
+                    drop((self.waiting.remove(&run.id), self.rows.remove(&run.id)))
+                }
+                Action::Wait(run) => {
+                    self.last_id = self.last_id.max(run.id.0);
+                    self.prepared.remove(&run.id);
+                    self.waiting.insert(run.id, run.clone());
+                    self.rows.insert(run.id, run);
+                }
+                Action::SaveFlow(id, Some(flow)) => drop(self.flows.insert(id, flow)),
+                Action::SaveFlow(id, None) => drop(self.flows.remove(&id)),
+                Action::Notify(notification) => self.told.push(*notification),
+                Action::Spent(name) => self.spent.push(name),
                 Action::Save(name, Some(state)) => drop(self.states.insert(name, state)),
                 Action::Save(name, None) => drop(self.states.remove(&name)),
                 Action::Note(change) => self.notes.push(change.what),
@@ -229,25 +289,17 @@ impl Host {
     fn restart_after(&mut self, downtime: &str) {
         self.pass(span(downtime));
         self.engine = Engine::new(self.now, self.states.clone(), RunId(self.last_id + 1));
-        for run in self.prepared.clone().into_values() {
-            self.decide(|engine, now| engine.recover_unstarted(now, run));
-        }
-        for (_, run) in self.going.clone() {
-            self.decide(|engine, now| {
-                engine.recover(
-                    now,
-                    Run {
-                        outcome: Outcome::Running,
-                        ..run
-                    },
-                )
-            });
-        }
-        let (former, jobs) = (
-            std::mem::take(&mut self.former),
-            self.jobs.values().cloned().collect(),
-        );
-        self.decide(|engine, now| engine.load_first(now, former, jobs));
+        self.engine.set_limits(self.limits);
+        let inherited = Inherited {
+            waiting: self.waiting.values().cloned().collect(),
+            unstarted: self.prepared.values().cloned().collect(),
+            going: self.going.iter().map(|(_, run)| run.clone()).collect(),
+            ended: Vec::new(),
+            flows: self.flows.clone(),
+            jobs: std::mem::take(&mut self.former),
+        };
+        let jobs = self.jobs.values().cloned().collect();
+        self.decide(|engine, now| engine.start(now, inherited, jobs));
     }
 
     fn load(&mut self, job: Arc<Job>) {
@@ -261,11 +313,62 @@ impl Host {
     }
 
     fn set_paused(&mut self, name: &str, paused: bool) -> bool {
-        self.decide(|engine, now| engine.set_paused(now, name, paused, "root"))
+        if paused {
+            self.hold(name, None, None)
+        } else {
+            self.lift(name, None)
+        }
+    }
+
+    fn hold(&mut self, name: &str, hold: Option<&str>, until: Option<&str>) -> bool {
+        let pause = Pause {
+            hold: hold.map(String::from),
+            until: until.map(at),
+            by: Some("root".into()),
+            ..Pause::default()
+        };
+        self.decide(|engine, now| {
+            engine.hold(
+                now,
+                &name.into(),
+                Pause {
+                    since: now.wall,
+                    ..pause
+                },
+            )
+        })
+        .unwrap()
+    }
+
+    fn lift(&mut self, name: &str, hold: Option<&str>) -> bool {
+        self.decide(|engine, now| engine.lift(now, &name.into(), hold, "root"))
+    }
+
+    fn script(&mut self, name: &str, outcomes: &[Outcome]) {
+        self.scripts.insert(name.into(), outcomes.into());
+    }
+
+    fn limit(&mut self, limits: Limits) {
+        self.limits = limits;
+        self.decide(|engine, _| engine.set_limits(limits));
+    }
+
+    fn rows_of(&self, name: &str) -> Vec<&Run> {
+        self.rows.values().filter(|run| &*run.job == name).collect()
+    }
+
+    fn replay(&mut self, old: &Run) -> Result<Run, Refusal> {
+        let steps: Vec<Run> = self
+            .rows
+            .values()
+            .filter(|run| run.workflow == old.workflow)
+            .cloned()
+            .collect();
+        self.decide(|engine, now| engine.replay(now, old, &steps, false, "root"))
     }
 
     fn trigger(&mut self, name: &str, force: bool) -> Result<Run, Refusal> {
-        self.decide(|engine, now| engine.trigger(now, name, force, "root"))
+        self.decide(|engine, now| engine.trigger(now, &name.into(), force, "root"))
     }
 
     /// A job's rows, oldest first: the due time in UTC, the outcome, the count if there are
@@ -276,8 +379,7 @@ impl Host {
                 .format(if time.secs() % 60 == 0 { "%R" } else { "%T" })
                 .to_string()
         };
-        let mut rows: Vec<&Run> = self.rows.values().filter(|run| &*run.job == name).collect();
-        rows.sort_by_key(|run| run.id);
+        let rows = self.rows_of(name);
         let line = |run: &Run| {
             let count = if run.count > 1 {
                 format!(" x{}", run.count)

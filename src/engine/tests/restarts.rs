@@ -86,8 +86,8 @@ fn due_times_during_a_stop_stay_open() {
 }
 
 #[test]
-fn a_run_that_was_told_to_go_but_never_started_is_open_or_else_missed() {
-    for (stored_since, expected) in [(false, "12:00 running at 12:00:01"), (true, "12:00 missed")] {
+fn a_run_that_was_told_to_go_but_never_started_is_still_owed() {
+    for (stored_since, expected) in [(false, "12:00 running at 12:00:01"), (true, "12:00 queued")] {
         let mut host = Host::new("11:59", [job("a", "0 12 * * *", "")]);
         host.run_until("12:00");
         if stored_since {

@@ -1,0 +1,191 @@
+//! Methods about what a job's policies have done: dead letters, breakers and alerts.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::control::refused;
+use super::selection::{Selection, visible_job, visible_jobs};
+use crate::daemon::Daemon;
+use crate::job::{Event, Letter, Run, RunId};
+use crate::protocol::*;
+use crate::store::Filter;
+
+/// The most rows of a workflow run that a replay looks at.
+const MAX_STEPS: usize = 100_000;
+
+impl Daemon {
+    /// Newest first.
+    fn letters(&self, caller: &Caller, selection: &Selection) -> Result<Vec<Letter>, Error> {
+        let names = (!selection.is_empty())
+            .then(|| self.select(caller, selection))
+            .transpose()?;
+        let engine = self.engine.borrow();
+        let jobs = visible_jobs(&engine, caller).filter(|view| {
+            names
+                .as_ref()
+                .is_none_or(|names| names.contains(&view.job.name))
+        });
+        let mut letters: Vec<Letter> = jobs
+            .flat_map(|view| &view.state.more.letters)
+            .cloned()
+            .collect();
+        letters.sort_by_key(|letter| std::cmp::Reverse(letter.run.id));
+        Ok(letters)
+    }
+
+    pub(super) fn dead_letters(
+        &self,
+        caller: &Caller,
+        selection: &Selection,
+    ) -> Result<DeadLettersReply, Error> {
+        let mut letters = self.letters(caller, selection)?;
+        let more = letters.len() > PAGE;
+        letters.truncate(PAGE);
+        Ok(DeadLettersReply { letters, more })
+    }
+
+    /// A dead letter outlasts its row in the history.
+    async fn run_or_letter(&self, caller: &Caller, id: RunId) -> Result<Run, Error> {
+        match self
+            .letters(caller, &Selection::default())?
+            .into_iter()
+            .find(|letter| letter.run.id == id)
+        {
+            Some(letter) => Ok(letter.run),
+            None => self.find_run(caller, id).await,
+        }
+    }
+
+    pub(super) async fn replay(
+        self: &Rc<Self>,
+        caller: &Caller,
+        Replay { run, force }: Replay,
+    ) -> Result<TriggerReply, Error> {
+        let old = self.run_or_letter(caller, RunId(run)).await?;
+        visible_job(&self.engine.borrow(), caller, &old.job)?;
+        match old.retry {
+            _ if !old.outcome.is_final() => {
+                return Err(Error::Refused {
+                    message: format!("run {run} has not ended"),
+                });
+            }
+            Some(retry) => {
+                return Err(Error::Refused {
+                    message: format!(
+                        "run {run} was retried as run {retry}; replay the last attempt"
+                    ),
+                });
+            }
+            None => {}
+        }
+
+        let filter = Filter {
+            workflow: old.workflow,
+            visible: crate::job::Visible::ALL,
+            limit: MAX_STEPS,
+            ..Filter::default()
+        };
+        let steps = if old.workflow.is_some() {
+            self.store.runs(filter).await?
+        } else {
+            Vec::new()
+        };
+        let replayed = self.decide(|engine, now| {
+            engine.replay(now, &old, &steps, force == Some(true), &caller.name)
+        });
+        self.taken_on(replayed.map_err(|refusal| refused(&old.job, &refusal))?)
+            .await
+    }
+
+    pub(super) async fn dismiss(
+        self: &Rc<Self>,
+        caller: &Caller,
+        mut selection: Selection,
+    ) -> Result<DismissReply, Error> {
+        if selection.is_empty() {
+            return Err(Error::InvalidParameter {
+                parameter: "jobs".into(),
+            });
+        }
+        let ids: Vec<RunId> = selection
+            .words
+            .iter()
+            .filter_map(|word| self.as_run_id(caller, word))
+            .take(PAGE)
+            .collect();
+        selection
+            .words
+            .retain(|word| self.as_run_id(caller, word).is_none());
+
+        let mut targets = Vec::new();
+        if !selection.is_empty() {
+            targets.extend(
+                self.letters(caller, &selection)?
+                    .into_iter()
+                    .map(|letter| letter.run),
+            );
+        }
+        for id in ids {
+            targets.push(self.run_or_letter(caller, id).await?);
+        }
+        self.decide(|engine, now| {
+            targets.retain(|run| engine.dismiss(now, &run.job, run.id, &caller.name))
+        });
+        self.stored().await?;
+        Ok(DismissReply {
+            changed: !targets.is_empty(),
+            runs: targets.iter().map(|run| run.id).collect(),
+        })
+    }
+
+    pub(super) async fn reset(
+        self: &Rc<Self>,
+        caller: &Caller,
+        selection: Selection,
+    ) -> Result<JobsReply, Error> {
+        let mut jobs = Vec::from_iter(self.select(caller, &selection)?);
+        self.decide(|engine, now| jobs.retain(|name| engine.reset(now, name, &caller.name)));
+        self.stored().await?;
+        Ok(JobsReply {
+            changed: !jobs.is_empty(),
+            jobs,
+        })
+    }
+
+    pub(super) async fn test_alert(
+        self: &Rc<Self>,
+        caller: &Caller,
+        name: &str,
+    ) -> Result<ChangedReply, Error> {
+        let alert = self
+            .alert(name)
+            .filter(|alert| !alert.is_builtin())
+            .ok_or_else(|| {
+                let names: Vec<Arc<str>> = self
+                    .loaded
+                    .borrow()
+                    .alerts
+                    .iter()
+                    .map(|alert| Arc::clone(&alert.name))
+                    .collect();
+                let known = if names.is_empty() {
+                    "no file has an [alert.NAME]".into()
+                } else {
+                    format!("there are {}", names.join(", "))
+                };
+                Error::NotFound {
+                    message: format!("there is no such alert; {known}"),
+                }
+            })?;
+        let message = format!(
+            "this is a test of the alert {name}, sent by {}",
+            caller.name
+        );
+        let notification =
+            self.decide(|engine, now| engine.notification(now, &alert, Event::Test, message));
+        let verdict = self.try_to_deliver(&alert, &notification).await;
+        self.close(&notification, &verdict);
+        verdict.map_err(|why| format!("alert {name} was not delivered: {why}"))?;
+        Ok(ChangedReply { changed: true })
+    }
+}

@@ -1,0 +1,136 @@
+//! Pools, and the host's limits on running and starting.
+//!
+//! Root's runs are measured only against one another, so that no user's job can hold them up.
+//! Users' runs get what all runs together leave.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Engine, Now};
+use crate::job::Job;
+use crate::schedule::Timestamp;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Limits {
+    pub max_running: Option<u64>,
+    pub max_starts_per_second: Option<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Capacity {
+    limits: Limits,
+    /// The uptime of the last second's starts: root's, and everyone's.
+    starts: [VecDeque<Duration>; 2],
+}
+
+/// What is running.
+#[derive(Default)]
+pub(super) struct Load {
+    /// Root's runs, and everyone's.
+    running: [u64; 2],
+    pools: BTreeMap<Arc<str>, u64>,
+}
+
+pub(super) fn is_users(owner: Option<u32>) -> bool {
+    owner.is_some_and(|uid| uid != 0)
+}
+
+impl Load {
+    pub fn add(&mut self, owner: Option<u32>, pool: Option<&Arc<str>>) {
+        self.running[usize::from(is_users(owner))..]
+            .iter_mut()
+            .for_each(|count| *count += 1);
+        if let Some(pool) = pool {
+            *self.pools.entry(Arc::clone(pool)).or_default() += 1;
+        }
+    }
+}
+
+impl Capacity {
+    pub fn applies_to(&self, job: &Job) -> bool {
+        self.limits != Limits::default() || job.settings.pool.is_some()
+    }
+
+    /// What a run of `job` has to wait for, and when that may end by itself.
+    pub fn shortage(
+        &self,
+        now: Now,
+        job: &Job,
+        load: &Load,
+    ) -> Option<(String, Option<Timestamp>)> {
+        let class = usize::from(is_users(job.source.owner));
+        if let Some((pool, size)) = job.settings.pool.as_ref().zip(job.settings.links.pool_size)
+            && load.pools.get(&pool.0).is_some_and(|used| *used >= size)
+        {
+            return Some((format!("the pool {} is full", pool.0), None));
+        }
+        if self
+            .limits
+            .max_running
+            .is_some_and(|most| load.running[class] >= most)
+        {
+            return Some(("the host is at its `max_running`".into(), None));
+        }
+
+        let starts = &self.starts[class];
+        let oldest = starts.get(
+            starts
+                .len()
+                .checked_sub(self.limits.max_starts_per_second? as usize)?,
+        )?;
+        let left = (*oldest + SECOND)
+            .checked_sub(now.uptime)
+            .filter(|left| !left.is_zero())?;
+        Some((
+            "the host is at its `max_starts_per_second`".into(),
+            Some(now.wall + left + Timestamp::TICK),
+        ))
+    }
+
+    pub fn count_start(&mut self, now: Now, owner: Option<u32>) {
+        for starts in self.starts[usize::from(is_users(owner))..]
+            .iter_mut()
+            .filter(|_| self.limits.max_starts_per_second.is_some())
+        {
+            while starts
+                .pop_front_if(|start| *start + SECOND <= now.uptime)
+                .is_some()
+            {}
+            starts.push_back(now.uptime);
+        }
+    }
+}
+
+impl Engine {
+    pub fn set_limits(&mut self, limits: Limits) {
+        if std::mem::replace(&mut self.capacity.limits, limits) != limits {
+            self.queue.is_stale = true;
+            self.prepared
+                .keys()
+                .cloned()
+                .collect::<Vec<_>>()
+                .iter()
+                .for_each(|name| self.plan(name));
+        }
+    }
+
+    /// Counting takes a pass over all runs, which only a limit or a pool is worth.
+    pub(super) fn load_now(&self) -> Load {
+        let mut load = Load::default();
+        if self
+            .queue
+            .runs
+            .values()
+            .filter_map(|run| self.job(&run.job))
+            .any(|view| self.capacity.applies_to(view.job))
+        {
+            self.running
+                .values()
+                .for_each(|run| load.add(run.owner, run.pool.as_ref()));
+        }
+        load
+    }
+}

@@ -1,0 +1,101 @@
+//! Carrying on from where the last daemon stopped.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::clock::Lapse;
+use super::{Action, Engine, Now, key};
+use crate::job::{Cause, Flow, Job, JobName, Outcome, Run, RunId};
+
+/// What the last daemon left open.
+#[derive(Clone, Debug, Default)]
+pub struct Inherited {
+    pub waiting: Vec<Run>,
+    /// Prepared, and certainly never started.
+    pub unstarted: Vec<Run>,
+    pub going: Vec<Run>,
+    /// Ended or lost since, as each says.
+    pub ended: Vec<Run>,
+    pub flows: BTreeMap<RunId, Flow>,
+    /// Its definitions, if any has changed since.
+    pub jobs: Vec<Arc<Job>>,
+}
+
+/// What tells one retry or step from another: the run or workflow that it follows, and its job.
+pub(super) type FollowUp = (RunId, JobName, u32);
+
+fn follow_up(run: &Run) -> Option<FollowUp> {
+    let origin = if run.attempt > 1 {
+        run.parent
+    } else {
+        run.workflow.filter(|_| run.cause == Cause::Workflow)
+    };
+    Some((origin?, Arc::clone(&run.job), run.attempt))
+}
+
+impl Engine {
+    /// Puts `jobs` in force as the daemon starts. Any other that is remembered is gone.
+    pub fn start(&mut self, now: Now, inherited: Inherited, jobs: Vec<Arc<Job>>) {
+        let Inherited {
+            waiting,
+            unstarted,
+            going,
+            mut ended,
+            flows,
+            jobs: former,
+        } = inherited;
+        (self.last_look, self.workflows.flows) = (now, flows);
+
+        // Judged against the marks as they were stored.
+        for run in unstarted {
+            let is_open = self
+                .slots
+                .get(&run.job)
+                .is_none_or(|slot| slot.state.mark < run.due);
+            match run.cause {
+                Cause::Schedule | Cause::CatchUp
+                    if is_open && run.attempt == 1 && run.queued.is_none() =>
+                {
+                    self.actions.push(Action::Abort(run.id))
+                }
+                _ => self.enqueue(Run {
+                    queued: run.queued.or(Some(now.wall)),
+                    ..run
+                }),
+            }
+        }
+        waiting.into_iter().for_each(|run| self.enqueue(run));
+
+        for run in going.iter().chain(&ended) {
+            let is_first = matches!(run.cause, Cause::Schedule | Cause::CatchUp)
+                && run.attempt == 1
+                && run.queued.is_none();
+            self.update(&run.job, |state| {
+                state.mark = if is_first {
+                    state.mark.max(run.due)
+                } else {
+                    state.mark
+                }
+            });
+            self.running.insert(
+                key(run),
+                Run {
+                    outcome: Outcome::Running,
+                    ..run.clone()
+                },
+            );
+        }
+        // With a disk that could not be written, a run's end may come again after its follow-up began.
+        self.inherited = self.active().filter_map(follow_up).collect();
+
+        self.load_first(now, &former, jobs);
+        ended.sort_by_key(|run| run.id);
+        ended.into_iter().for_each(|run| self.finish(now, run));
+        self.inherited.clear();
+        self.settle_due_times(now, Lapse::Downtime);
+    }
+
+    pub(super) fn has_inherited(&self, run: &Run) -> bool {
+        follow_up(run).is_some_and(|follow_up| self.inherited.contains(&follow_up))
+    }
+}

@@ -1,0 +1,147 @@
+//! What the methods reply.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::views::*;
+use crate::job::{self, Change, Diagnostic, JobName, Letter, Run, RunId};
+use crate::schedule::Timestamp;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct StatusReply {
+    pub version: String,
+    pub pid: u32,
+    pub started: Timestamp,
+    /// The host's zone.
+    pub timezone: String,
+    pub stopping: bool,
+    pub jobs: usize,
+    pub paused: usize,
+    pub running: usize,
+    pub queued: usize,
+    pub dead_letters: usize,
+    /// The pauses that hold every job.
+    pub maintenance: Vec<job::Pause>,
+    /// How many jobs are late, or have a last run that failed, timed out, was missed or was lost.
+    pub failing: usize,
+    /// The first of those, and of the jobs that the takeover from cron paused.
+    pub attention: Vec<JobSummary>,
+    /// The job that runs next.
+    pub next: Option<JobSummary>,
+    /// What the daemon itself cannot do at present. Jobs keep running.
+    pub degraded: Vec<String>,
+    /// Errors and warnings about files.
+    pub problems: Vec<Diagnostic>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ListReply {
+    pub jobs: Vec<JobSummary>,
+    /// There is another page.
+    pub more: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ShowReply {
+    pub job: JobSummary,
+    /// The schedule in English.
+    pub words: String,
+    pub upcoming: Vec<Timestamp>,
+    pub waiting: Vec<Run>,
+    pub settings: Vec<ShownSetting>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PauseReply {
+    pub changed: bool,
+    /// With "all", only those that are running.
+    pub jobs: Vec<PausedJob>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TriggerReply {
+    pub run: Run,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CancelReply {
+    pub changed: bool,
+    pub runs: Vec<Run>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct WaitReply {
+    /// The runs that were waited for.
+    pub runs: Vec<RunId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct HistoryReply {
+    pub runs: Vec<Run>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ChangesReply {
+    pub changes: Vec<Change>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct LogsReply {
+    pub run: RunId,
+    pub job: JobName,
+    /// How many bytes before this piece were not kept.
+    pub omitted: u64,
+    /// Standard output and standard error together, in Base64.
+    pub data: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ReloadReply {
+    /// Whether this reload was the one to change a job; the daemon also reloads by itself.
+    pub changed: bool,
+    pub jobs: usize,
+    pub problems: Vec<Diagnostic>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CrontabReply {
+    /// In Base64; null if there is no table.
+    pub text: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ChangedReply {
+    pub changed: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SkipReply {
+    pub changed: bool,
+    pub jobs: Vec<SkippedJob>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DeadLettersReply {
+    pub letters: Vec<Letter>,
+    /// Older ones are left out.
+    pub more: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DismissReply {
+    pub changed: bool,
+    pub runs: Vec<RunId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct JobsReply {
+    pub changed: bool,
+    /// Those that changed.
+    pub jobs: Vec<JobName>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct AddReply {
+    pub changed: bool,
+    pub job: JobSummary,
+}
