@@ -77,10 +77,11 @@ impl Zone {
 
     /// When the clocks first show `reading`, or else when they skip it.
     pub fn instant(&self, reading: NaiveDateTime) -> Timestamp {
-        let (Shown::Once(secs) | Shown::Twice(secs, _) | Shown::Never(secs)) =
-            self.shown(reading.and_utc().timestamp());
-        Timestamp::from_secs(secs)
-            + Duration::from_micros(reading.and_utc().timestamp_subsec_micros().into())
+        let fraction = Duration::from_micros(reading.and_utc().timestamp_subsec_micros().into());
+        match self.shown(reading.and_utc().timestamp()) {
+            Shown::Once(secs) | Shown::Twice(secs, _) => Timestamp::from_secs(secs) + fraction,
+            Shown::Never(secs) => Timestamp::from_secs(secs),
+        }
     }
 
     /// `reading` counts seconds as if the zone's wall clock were UTC.

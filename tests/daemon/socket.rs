@@ -163,6 +163,9 @@ fn to_an_ordinary_user_a_system_job_does_not_exist_even_if_it_runs_as_them() {
     host.write("etc/cronward/jobs.d/broken.toml", "s3cret");
     host.fails(&["reload"]);
     host.fails(&["trigger", "-w", "payroll"]);
+    until("its mail is recorded", || {
+        host.ok(&["changes"]).contains("delivered")
+    });
     let changes = host.json(&["changes"]);
     let as_nobody = |line: &str| {
         host.as_user(NOBODY, CRONCTL)
@@ -176,6 +179,7 @@ fn to_an_ordinary_user_a_system_job_does_not_exist_even_if_it_runs_as_them() {
         "list --json",
         "history --json",
         "changes --json",
+        "failed --json",
     ] {
         let output = as_nobody(line);
         let told = text(&output.stdout);
@@ -189,7 +193,7 @@ fn to_an_ordinary_user_a_system_job_does_not_exist_even_if_it_runs_as_them() {
     }
     for verb in [
         "list", "show", "pause", "resume", "trigger", "cancel", "wait", "history", "changes",
-        "logs",
+        "logs", "skip", "failed", "dismiss", "reset", "workflow",
     ] {
         for (real, made_up) in [("payroll", "zzzzzzz"), ("pay*", "zzz*"), ("1", "9")] {
             let [seen, unseen] = [real, made_up].map(|word| as_nobody(&format!("{verb} {word}")));
@@ -203,6 +207,7 @@ fn to_an_ordinary_user_a_system_job_does_not_exist_even_if_it_runs_as_them() {
             );
         }
     }
+    assert!(text(&as_nobody("replay 1").stderr).contains("there is no run 1"));
     assert!(text(&as_nobody("reload").stderr).contains("only root"));
     assert_eq!(host.json(&["changes"]), changes);
 

@@ -146,11 +146,15 @@ fn moving_agrees_with_moving_each_time_on_its_own() {
             Vec::from_iter(expected),
             "`{text}` {direction:?} {calendar:?}"
         );
-        assert!(
-            found
-                .iter()
-                .all(|due| land(moved.nominal(*due).unwrap()) == *due)
-        );
+        for due in found {
+            let nominal = moved.nominal(due).unwrap();
+            assert_eq!(
+                land(nominal),
+                due,
+                "`{text}` {direction:?} from {nominal} in {}",
+                zone.name()
+            );
+        }
     }
 }
 
