@@ -9,6 +9,7 @@ pub mod engine;
 pub mod job;
 pub mod keeper;
 pub mod layout;
+pub mod lint;
 pub mod log;
 pub mod protocol;
 pub mod schedule;

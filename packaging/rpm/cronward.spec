@@ -89,6 +89,10 @@ fi
 /usr/lib/cronward
 /usr/lib/systemd/system/*
 /usr/lib/sysusers.d/*
+/usr/share/cronward
+/usr/share/bash-completion/completions/*
+/usr/share/zsh/*/*
+/usr/share/fish/vendor_completions.d/*
 %doc /usr/share/doc/cronward
 %doc /usr/share/man/*/*
 %license /usr/share/licenses/cronward

@@ -1,7 +1,7 @@
 //! `history` and `changes`.
 
 use super::arguments::Jobs;
-use super::screen::{Cell, FAINT, Screen, cell, or_dash, plain, roughly, style_of, tell};
+use super::screen::{Cell, FAINT, Screen, cell, or_dash, plain, style_of, tell, took};
 use super::{Failure, Outcome, Session};
 use crate::job::{self, Cause, Run};
 use crate::protocol::{Changes, History, PAGE};
@@ -80,11 +80,7 @@ pub(super) fn row(screen: &Screen, run: &Run) -> [Cell; 6] {
     let took = run
         .started
         .zip(ended)
-        .map(|(started, ended)| match ended.since(started) {
-            took if took.as_secs() < 1 => format!("{} ms", took.as_millis()),
-            took if took.as_secs() < 90 => format!("{:.1} s", took.as_secs_f64()),
-            took => roughly(took),
-        });
+        .map(|(started, ended)| took(ended.since(started)));
 
     let notes = [
         run.last_due

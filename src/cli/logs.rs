@@ -59,7 +59,7 @@ impl Session {
         })
     }
 
-    fn each_piece(
+    pub(super) fn each_piece(
         &mut self,
         mut call: Logs,
         mut take: impl FnMut(&LogsReply, &[u8]) -> io::Result<()>,

@@ -3,17 +3,23 @@
 mod added;
 mod arguments;
 mod check;
+mod complete;
 mod control;
 pub mod crontab;
+mod diff;
+mod events;
+mod forecast;
 mod history;
-mod jobs;
+mod list;
 mod logs;
 mod migrate;
 mod next;
 mod pause;
 mod policies;
 mod screen;
+mod show;
 mod status;
+mod why;
 mod workflow;
 
 use std::io;
@@ -49,6 +55,7 @@ struct Session {
 }
 
 pub fn main() -> ExitCode {
+    complete::if_asked();
     let Arguments {
         root,
         json,
@@ -105,8 +112,15 @@ impl Session {
             Command::History { jobs, count } => self.history(jobs, count),
             Command::Changes { jobs, count } => self.changes(jobs, count),
             Command::Logs { job, follow } => self.logs(job, follow),
-            Command::Reload { quiet } => self.reload(quiet),
-            Command::Check { files, tables } => self.check(&files, tables),
+            Command::Why { job, time } => self.why(&job, &time),
+            Command::Events(jobs) => self.events(jobs),
+            Command::Metrics => self.metrics(),
+            Command::Reload { files, quiet } => self.reload(&files, quiet),
+            Command::Check(checking) => self.check(checking),
+            Command::Diff { paths, tables } => self.diff(paths, tables),
+            Command::Forecast(forecasting) => self.forecast(forecasting),
+            Command::Fmt { files, check } => self.fmt(&files, check),
+            Command::Schema { host } => self.schema(host),
             Command::Migrate { file, tables, user } => self.migrate(&file, tables, user),
             Command::Next(arguments) => self.next(arguments),
         }

@@ -9,6 +9,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet}
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use tabwriter::TabWriter;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::job::{Diagnostic, Outcome, Severity};
 use crate::schedule::{Timestamp, Zone, Zones};
@@ -35,6 +36,65 @@ pub(super) fn plain(text: impl Display) -> Cell {
 
 pub(super) fn or_dash(text: Option<impl Display>) -> Cell {
     text.map_or_else(|| cell(FAINT, "-"), plain)
+}
+
+impl Cell {
+    pub fn then(self, other: Self) -> Self {
+        Self(format!("{self} {other}"))
+    }
+}
+
+/// Runs as marks, oldest first. They differ without colour too.
+pub(super) fn strip(outcomes: &[Outcome]) -> Cell {
+    let mark = |outcome: &Outcome| {
+        cell(
+            style_of(*outcome),
+            match outcome {
+                Outcome::Success => '✓',
+                Outcome::Missed => '!',
+                outcome if outcome.is_failure() => '✗',
+                _ => '-',
+            },
+        )
+        .0
+    };
+    Cell(outcomes.iter().map(mark).collect())
+}
+
+/// How long a run took.
+pub(super) fn took(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{} ms", duration.as_millis()),
+        1..90 => format!("{:.1} s", duration.as_secs_f64()),
+        _ => roughly(duration),
+    }
+}
+
+/// Cuts a line of cells to `width` columns.
+fn clipped(line: &str, width: usize) -> String {
+    if anstream::adapter::strip_str(line)
+        .map(UnicodeWidthStr::width)
+        .sum::<usize>()
+        <= width
+    {
+        return line.into();
+    }
+    let (mut used, mut in_style) = (0, false);
+    let fits = |character: &char| {
+        let is_style = in_style || *character == '\x1b';
+        in_style = is_style && *character != 'm';
+        used += if is_style {
+            0
+        } else {
+            character.width().unwrap_or(0)
+        };
+        used < width
+    };
+    format!(
+        "{}…{}",
+        line.chars().take_while(fits).collect::<String>(),
+        anstyle::Reset
+    )
 }
 
 impl Display for Cell {
@@ -108,6 +168,35 @@ impl Screen {
         header: Option<[&str; N]>,
         rows: impl IntoIterator<Item = [Cell; N]>,
     ) -> io::Result<()> {
+        self.lay_out(header, rows, usize::MAX)
+    }
+
+    /// That of the terminal, or `COLUMNS`. A pipe has no end.
+    pub fn width() -> usize {
+        let of_terminal =
+            || terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0.into());
+        let width = std::env::var("COLUMNS")
+            .ok()
+            .and_then(|columns| columns.parse().ok())
+            .or_else(of_terminal);
+        width.filter(|width| *width > 0).unwrap_or(usize::MAX)
+    }
+
+    /// Like [`Self::table`], with each line cut to [`Self::width`].
+    pub fn narrow_table<const N: usize>(
+        &mut self,
+        header: [&str; N],
+        rows: impl IntoIterator<Item = [Cell; N]>,
+    ) -> io::Result<()> {
+        self.lay_out(Some(header), rows, Self::width())
+    }
+
+    fn lay_out<const N: usize>(
+        &mut self,
+        header: Option<[&str; N]>,
+        rows: impl IntoIterator<Item = [Cell; N]>,
+        width: usize,
+    ) -> io::Result<()> {
         let mut table = TabWriter::new(Vec::new()).ansi(true).minwidth(0);
         for row in header
             .map(|titles| titles.map(|title| cell(STRONG, title)))
@@ -121,7 +210,7 @@ impl Screen {
             .map_err(|error| io::Error::other(error.to_string()))?;
         String::from_utf8_lossy(&text)
             .lines()
-            .try_for_each(|line| self.line(line.trim_end()))
+            .try_for_each(|line| self.line(clipped(line.trim_end(), width)))
     }
 
     /// The reader's own.

@@ -135,6 +135,12 @@ impl Session {
             screen.line("")?;
             screen.table(None, failing)?;
         }
+        if let Some(job) = status.attention.first() {
+            screen.line(cell(
+                super::screen::FAINT,
+                format_args!("`cronctl why {}` says what to do", job.name),
+            ))?;
+        }
         if status.failing > status.attention.len() {
             screen.line(format_args!(
                 "and {} more; see `cronctl list`",
@@ -199,9 +205,24 @@ impl Session {
         Ok(health as u8)
     }
 
-    pub(super) fn reload(&mut self, quiet: bool) -> Outcome {
-        let reply = self.call(&Reload {})?;
-        let status = u8::from(reply.problems.iter().any(Diagnostic::is_error));
+    pub(super) fn reload(&mut self, files: &[std::path::PathBuf], quiet: bool) -> Outcome {
+        let mut reply = self.call(&Reload {})?;
+        let real = |path: &std::path::Path| {
+            path.canonicalize()
+                .or_else(|_| std::path::absolute(path))
+                .ok()
+        };
+        let named: Vec<_> = files.iter().map(|file| real(file)).collect();
+        reply
+            .problems
+            .retain(|problem| files.is_empty() || named.contains(&real(problem.file.as_ref())));
+        let status = u8::from(reply.problems.iter().any(|problem| {
+            if files.is_empty() {
+                problem.is_error()
+            } else {
+                problem.keeps_from_loading()
+            }
+        }));
         if self.json {
             self.screen.json(&reply)?;
         } else if !quiet {
@@ -225,6 +246,18 @@ impl Session {
             cell(GOOD, "no errors")
         } else {
             cell(BAD, counted(errors, "error"))
+        };
+        let warnings = diagnostics
+            .iter()
+            .filter(|found| found.severity == crate::job::Severity::Warning)
+            .count();
+        let verdict = if warnings == 0 {
+            verdict
+        } else {
+            verdict.then(cell(
+                WARY,
+                format_args!("({})", counted(warnings, "warning")),
+            ))
         };
         self.screen.diagnostics(diagnostics)?;
         Ok(self

@@ -1,12 +1,13 @@
 //! The host's settings file.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::jobs::shared_layer;
 use super::reader::{self, Reader, Value};
 use super::{Context, Reading};
-use crate::job::{Count, Dialect, Layer, Origin, Size};
+
+use crate::job::{Count, Dialect, Layer, Limits, Origin, Size};
 use crate::schedule::{Span, Zone, Zones};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +20,7 @@ pub struct HostSettings {
     pub defaults: Arc<Layer>,
     pub history: Retention,
     pub crontabs: Crontabs,
+    pub textfile: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,6 +47,7 @@ impl Default for HostSettings {
             max_jobs: None,
             defaults: Arc::default(),
             history: Retention::default(),
+            textfile: None,
             crontabs: Crontabs {
                 enabled: true,
                 dialect: None,
@@ -54,6 +57,13 @@ impl Default for HostSettings {
 }
 
 impl HostSettings {
+    pub fn limits(&self) -> Limits {
+        Limits {
+            max_running: self.max_running.map(|most| most.0),
+            max_starts_per_second: self.max_starts_per_second.map(|most| most.0),
+        }
+    }
+
     pub fn zone(&self, zones: &mut Zones) -> Result<Zone, String> {
         match &self.timezone {
             Some(name) => zones.get(name),
@@ -101,6 +111,7 @@ pub fn read_host_settings(
                     let origin = Origin::Defaults { path: path.into() };
                     host.defaults = Arc::new(shared_layer(reader, value, name, origin));
                 }
+                "metrics" => host.textfile = textfile(reader, value),
                 "history" => host.history = retention(reader, value),
                 "crontabs" => read_crontabs(reader, value, &mut host.crontabs),
                 name @ ("job" | "override" | "pool" | "calendar" | "alert") => {
@@ -122,6 +133,7 @@ pub fn read_host_settings(
                         "defaults",
                         "history",
                         "crontabs",
+                        "metrics",
                     ],
                 ),
             }
@@ -154,6 +166,26 @@ fn read_crontabs(reader: &mut Reader<'_, '_>, table: Value<'_>, crontabs: &mut C
             _ => reader.unknown_key(&key, ["enabled", "dialect"]),
         }
     }
+}
+
+fn textfile(reader: &mut Reader<'_, '_>, table: Value<'_>) -> Option<PathBuf> {
+    const EXAMPLE: &str = "\"/var/lib/prometheus/node-exporter/cronward.prom\"";
+    let mut textfile = None;
+    for (key, value) in reader.entries(table, "metrics") {
+        match (key.get_ref().as_ref(), value.get_ref().as_str()) {
+            ("textfile", Some(path)) if path.starts_with('/') && path.ends_with(".prom") => {
+                textfile = Some(path.into())
+            }
+            ("textfile", _) => reader.bad_value(
+                value.span(),
+                "textfile",
+                "expected a full path that ends in .prom",
+                EXAMPLE,
+            ),
+            _ => reader.unknown_key(&key, ["textfile"]),
+        }
+    }
+    textfile
 }
 
 fn set<T>(setting: &mut T, read: Option<T>) {

@@ -1,19 +1,23 @@
 //! TOML text to job definitions and host settings, with every fault in it reported at once.
 
 mod added;
+mod format;
 mod host;
 mod jobs;
 mod objects;
 mod reader;
+mod schema;
 #[cfg(test)]
 mod tests;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use added::{added_name, read_added, write_added};
+pub use format::format;
 pub use host::{HostSettings, Retention, read_host_settings};
 pub use jobs::{JobFile, read_job_file};
 pub use objects::{Body, Kind, Object};
+pub use schema::{HOST_KEYS, schema};
 
 use crate::job::Diagnostic;
 use crate::schedule::Zones;

@@ -11,7 +11,7 @@ use super::reader::{Name, Reader, Value};
 use crate::job::{Alert, AlertDraft, Count, check_name, one_or_many, string};
 use crate::schedule::Calendar;
 
-const CALENDAR_KEYS: [(&str, &str); 6] = [
+pub(super) const CALENDAR_KEYS: [(&str, &str); 6] = [
     ("weekdays", r#"["mon-fri"]"#),
     ("hours", r#"["22:00-06:00"]"#),
     ("include", r#"["2027-04-03"]"#),
@@ -190,7 +190,7 @@ pub(super) fn alert(
     })
     .then_some(())?;
     let alert = draft
-        .finish(name.get_ref())
+        .finish(name.get_ref(), reader.path)
         .map_err(|why| {
             reader.error(
                 name.span(),

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::recovery::Found;
 use super::watcher::Update;
 use super::{Daemon, Loaded, Part};
-use crate::engine::{Inherited, Limits};
+use crate::engine::Inherited;
 use crate::job::{Diagnostic, Flow, RunId, Severity};
 use crate::protocol::ReloadReply;
 use crate::source::Scan;
@@ -37,6 +37,7 @@ impl Daemon {
             },
             update.scan.jobs,
         );
+        self.choose_named_jobs();
     }
 
     pub(super) async fn follow_files(self: Rc<Self>, mut updates: UnboundedReceiver<Update>) {
@@ -61,6 +62,8 @@ impl Daemon {
                 tokio::task::yield_now().await;
             }
             drop(scan);
+            self.choose_named_jobs();
+            self.files_changed.notify_one();
 
             if !askers.is_empty() {
                 let _ = self.synced().await;
@@ -120,12 +123,8 @@ impl Daemon {
 
         let problems = std::mem::take(&mut scan.diagnostics);
         let errors = log_new(&problems, &self.loaded.borrow().problems);
-        let limits = Limits {
-            max_running: scan.host.max_running.map(|most| most.0),
-            max_starts_per_second: scan.host.max_starts_per_second.map(|most| most.0),
-        };
         self.decide(|engine, now| {
-            engine.set_limits(limits);
+            engine.set_limits(scan.host.limits());
             if let [first, others @ ..] = &errors[..] {
                 let more = if others.is_empty() {
                     String::new()

@@ -8,6 +8,7 @@ mod cron_options;
 mod detach;
 mod files;
 mod launcher;
+mod metrics;
 mod outbox;
 mod recovery;
 mod runs;
@@ -80,6 +81,9 @@ struct Daemon {
     runs: RefCell<BTreeMap<RunId, runs::Live>>,
     run_ended: Notify,
     outbox: outbox::Outbox,
+    events: tokio::sync::broadcast::Sender<std::sync::Arc<crate::protocol::EventsReply>>,
+    counters: RefCell<metrics::Counters>,
+    files_changed: Notify,
     /// Held while a job is added or removed.
     adding: tokio::sync::Mutex<()>,
 
@@ -107,6 +111,7 @@ enum Part {
     Watches,
     Crontabs,
     Alerts,
+    Metrics,
 }
 
 impl Daemon {

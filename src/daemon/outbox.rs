@@ -213,13 +213,15 @@ impl Daemon {
         job.iter()
             .fold(Entry::new(level, what.clone()), |entry, job| entry.job(job))
             .log();
-        self.store.write(vec![Write::Change(Change {
+        let change = Change {
             time: now().wall,
             job: job.clone(),
             owner: *owner,
             what,
             by: None,
-        })]);
+        };
+        self.publish(None, Some(&change));
+        self.store.write(vec![Write::Change(change)]);
     }
 }
 
@@ -246,7 +248,7 @@ async fn send(order: Order) -> io::Result<Verdict> {
         command
             .env_clear()
             .envs(passed_on)
-            .env("PATH", super::spec::PATH)
+            .env("PATH", crate::job::PATH)
             .current_dir("/");
         command
             .stdin(input)

@@ -105,6 +105,13 @@ impl Daemon {
 
         let (mut writes, mut prepared, mut notifications) = (Vec::new(), Vec::new(), Vec::new());
         for action in actions {
+            match &action {
+                Action::Go(run) | Action::Wait(run) | Action::Record(run) | Action::Count(run) => {
+                    self.publish(Some(run), None)
+                }
+                Action::Note(change) => self.publish(None, Some(change)),
+                _ => {}
+            }
             match action {
                 Action::Prepare(run, job) => {
                     self.prepare(&run, &job);
@@ -178,6 +185,7 @@ impl Daemon {
         if is_trouble || !self.is_quiet(&run) {
             log_row(&run, is_trouble);
         }
+        self.counters.borrow_mut().count(&run);
         let live = self.runs.borrow_mut().remove(&run.id);
         self.run_ended.notify_waiters();
         Write::Finished(Row {

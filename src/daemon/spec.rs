@@ -7,8 +7,6 @@ use crate::job::{Dialect, IoClass, Job, Run};
 use crate::keeper::{EnvFile, Limit, Spec, Unit};
 use crate::text::Text;
 
-pub(super) const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
 impl Daemon {
     pub(super) fn spec(&self, run: &Run, job: &Job) -> Spec {
         let settings = &job.settings;
@@ -26,7 +24,7 @@ impl Daemon {
             ("CRONWARD_DUE", run.due.to_string()),
             ("CRONWARD_ATTEMPT", run.attempt.to_string()),
         ];
-        let path = settings.cron().map_or(PATH, |line| line.dialect.path());
+        let path = settings.usual_path();
         let mut base_env = vec![
             ("SHELL".into(), shell[0].clone()),
             ("PATH".into(), path.into()),

@@ -35,6 +35,8 @@ use crate::text::counted;
 const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
 /// How long past `kill_after` a stop waits for a process that cannot be killed.
 const KILL_PATIENCE: Duration = Duration::from_secs(5);
+/// How far a caller that follows events can fall behind.
+const EVENT_BACKLOG: usize = 1024;
 const LOG_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) fn failed(what: impl std::fmt::Display) -> impl FnOnce(io::Error) -> String {
@@ -156,6 +158,9 @@ async fn start(
         runs: RefCell::default(),
         run_ended: tokio::sync::Notify::new(),
         outbox: Default::default(),
+        events: tokio::sync::broadcast::Sender::new(EVENT_BACKLOG),
+        counters: RefCell::default(),
+        files_changed: tokio::sync::Notify::new(),
         adding: Default::default(),
         watcher,
         loaded: RefCell::default(),
@@ -175,6 +180,7 @@ async fn start(
     spawn_local(Rc::clone(&daemon).follow_files(updates));
     spawn_local(Rc::clone(&daemon).follow_store(notices));
     spawn_local(Rc::clone(&daemon).publish_status());
+    spawn_local(Rc::clone(&daemon).keep_textfile());
 
     // From here on, a daemon that is killed knows which jobs were in force.
     let _ = daemon.synced().await;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Action, Circuit, Engine, JobView, Now};
-use crate::job::{Cause, Outcome, Overlap, Pause, Run, RunId};
+use crate::job::{CatchUp, Cause, Outcome, Overlap, Pause, Run, RunId};
 use crate::schedule::Timestamp;
 
 /// Why a run is not taken on.
@@ -100,10 +100,12 @@ impl JobView<'_> {
                 Circuit::HalfOpen => self.active().next().map(|_| Refusal::OnTrial),
                 Circuit::Closed => None,
             },
-            self.crowding(cause),
+            self.crowding(now, cause, due),
             settings
                 .max_runs
-                .filter(|most| more.runs + self.active().count() as u64 >= most.0)
+                .filter(|most| {
+                    cause != Cause::Replay && more.runs + self.active().count() as u64 >= most.0
+                })
                 .map(|most| Refusal::Spent(most.0)),
         ];
         refusals
@@ -113,11 +115,19 @@ impl JobView<'_> {
     }
 
     /// Runs that catch up are bounded on their own, and never keep a later run from being taken on.
-    fn crowding(&self, cause: Cause) -> Option<Refusal> {
+    fn crowding(&self, now: Timestamp, cause: Cause, due: Timestamp) -> Option<Refusal> {
         let settings = &self.job.settings;
         let counts = |run: &&Run| run.cause != Cause::CatchUp;
-        match settings.overlap {
-            _ if cause == Cause::CatchUp => None,
+        let overlap = match (settings.overlap, cause) {
+            (_, Cause::CatchUp) => return None,
+            // Each workflow run needs its own run of a step.
+            (Overlap::Skip, Cause::Workflow) if !settings.is_given("overlap") => Overlap::Queue,
+            (Overlap::Skip, Cause::Schedule) if self.is_behind_for_catching_up(now, due) => {
+                Overlap::Queue
+            }
+            (overlap, _) => overlap,
+        };
+        match overlap {
             Overlap::Skip => self
                 .active()
                 .find(counts)
@@ -127,11 +137,24 @@ impl JobView<'_> {
                 let queued = self
                     .waiting()
                     .filter(counts)
-                    .filter(|run| !run.is_under_way())
+                    .filter(|run| overlap == Overlap::Allow || !run.is_under_way())
                     .count();
                 (queued >= settings.queue.depth).then_some(Refusal::QueueFull(settings.queue.depth))
             }
         }
+    }
+
+    /// Whether there is a backlog, or the run that is going is in the way only because it started late.
+    fn is_behind_for_catching_up(&self, now: Timestamp, due: Timestamp) -> bool {
+        let is_excused = |run: &Run| {
+            run.queued.is_some()
+                && run
+                    .started
+                    .is_some_and(|started| now.since(started) < due.since(self.state.mark))
+        };
+        self.job.settings.catch_up != CatchUp::None
+            && (self.active().any(|run| run.cause == Cause::CatchUp)
+                || self.running().any(is_excused))
     }
 
     /// Whether a run at `due` would start at once, with nothing left to decide.
@@ -178,8 +201,16 @@ impl Engine {
     pub(super) fn offer(&mut self, now: Now, run: Run) -> Result<Run, Refusal> {
         let view = self.job(&run.job).ok_or(Refusal::NotLoaded)?;
         match view.refusal(now.wall, run.cause, run.due, run.forced) {
-            None => Ok(self.admit(now, run)),
+            None => {
+                self.update(&run.job, |state| state.more.overlaps = 0);
+                Ok(self.admit(now, run))
+            }
             Some(refusal) => {
+                if refusal.is_overlap() && run.by.is_none() {
+                    self.update(&run.job, |state| {
+                        state.more.overlaps = state.more.overlaps.saturating_add(1)
+                    });
+                }
                 self.end(now, run.with_outcome(Outcome::Skipped, refusal.to_string()));
                 Err(refusal)
             }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::{Action, EVERY_JOB, Engine, Now};
-use crate::job::{Alert, Event, Job, JobName, JobState, Notification, Outcome, Policies, Run};
+use crate::job::{
+    Alert, Channel, Event, Job, JobName, JobState, Notification, Outcome, Policies, Run,
+};
 use crate::schedule::{Span, Timestamp};
 
 /// With no alert configured, this many overlaps in a row are worth a word.
@@ -38,8 +40,11 @@ fn fires(alert: &Alert, event: Event, state: &mut Policies, now: Timestamp) -> b
     if !is_enough || !alert.on.contains(&event) {
         // An alert that tells only of recovery still has to know that there was trouble.
         state.troubled.extend(
-            (is_enough && event == Event::Failure && alert.on.contains(&Event::Recovery))
-                .then(|| alert.name.to_string()),
+            (is_enough
+                && event == Event::Failure
+                && alert.on.contains(&Event::Recovery)
+                && !alert.on.iter().any(|event| event.is_trouble()))
+            .then(|| alert.name.to_string()),
         );
         return false;
     }
@@ -93,10 +98,15 @@ fn message(job: &Job, state: &Policies, event: Event, run: Option<&Run>) -> Stri
 impl Engine {
     pub(super) fn announce(&mut self, now: Now, job: &Job, event: Event, run: Option<&Run>) {
         let settings = &job.settings;
-        let may_care = |alert: &&Arc<Alert>| {
-            alert.on.contains(&event) || matches!(event, Event::Failure | Event::Recovery)
-        };
-        for alert in settings.links.alerts.iter().filter(may_care) {
+        for alert in &settings.links.alerts {
+            // A monitor that has heard of a start has to hear of an end, even with nothing to do.
+            let ends_a_ping = matches!(alert.channel, Channel::Ping { .. })
+                && event == Event::Skipped
+                && run.is_some_and(|run| run.started.is_some());
+            let event = if ends_a_ping { Event::Success } else { event };
+            if !alert.on.contains(&event) && !matches!(event, Event::Failure | Event::Recovery) {
+                continue;
+            }
             let fired = self.update(&job.name, |state| {
                 fires(alert, event, &mut state.more, now.wall)
                     .then(|| message(job, &state.more, event, run))

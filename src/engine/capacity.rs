@@ -8,16 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Engine, Now};
-use crate::job::Job;
+use crate::job::{Job, Limits};
 use crate::schedule::Timestamp;
 
 const SECOND: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Limits {
-    pub max_running: Option<u64>,
-    pub max_starts_per_second: Option<u64>,
-}
 
 #[derive(Default)]
 pub(super) struct Capacity {

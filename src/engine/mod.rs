@@ -13,6 +13,7 @@ mod catch_up;
 mod clock;
 mod control;
 mod due;
+mod forecast;
 mod holds;
 mod letters;
 mod load;
@@ -28,11 +29,12 @@ mod workflow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub use crate::job::Limits;
 pub use admission::Refusal;
 use agenda::Agenda;
 pub use breaker::Circuit;
-pub use capacity::Limits;
 pub use clock::Now;
+pub use forecast::Forecast;
 pub use holds::EVERY_JOB;
 pub use recovery::Inherited;
 pub use view::JobView;
@@ -154,6 +156,7 @@ impl Engine {
     /// Starts whatever can start, and returns all that has to be done, in order.
     pub fn take_actions(&mut self, now: Now) -> Vec<Action> {
         self.dispatch(now);
+        self.save_flows();
         std::mem::take(&mut self.actions)
     }
 

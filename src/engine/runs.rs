@@ -7,6 +7,9 @@ use super::{Action, Engine, Now, breaker, key, letters, retry};
 use crate::job::{Cause, Event, Job, JobName, LastRun, Outcome, Run};
 use crate::schedule::Timestamp;
 
+/// How many outcomes a job keeps at hand.
+const RECENT: usize = 8;
+
 impl Engine {
     /// Only a run with nothing left to decide is prepared. Any other starts a few milliseconds late.
     pub(super) fn prepare(&mut self, name: &JobName, due: Timestamp) {
@@ -144,7 +147,10 @@ impl Engine {
                 return false;
             };
             // A run with nothing to do has not used up its turn.
-            if job.settings.max_runs.is_some() && run.outcome != Outcome::Skipped {
+            if job.settings.max_runs.is_some()
+                && run.cause != Cause::Replay
+                && run.outcome != Outcome::Skipped
+            {
                 state.more.runs += 1;
             }
             letters::file(&mut state.more, job, &run);
@@ -189,7 +195,33 @@ pub(super) fn remember(state: &mut crate::job::JobState, run: &Run, time: Timest
         .as_ref()
         .is_none_or(|last| last.id <= run.id || last.time <= time)
     {
+        let before = state.last.take();
+        let mut recent = before
+            .as_ref()
+            .map(|last| last.recent.clone())
+            .unwrap_or_default();
+        // A stretch that grows is still one row.
+        recent.extend(
+            before
+                .as_ref()
+                .is_none_or(|last| last.id != run.id)
+                .then_some(run.outcome),
+        );
+        recent.drain(..recent.len().saturating_sub(RECENT));
+
+        let (typical, succeeded) =
+            before.map_or((None, None), |last| (last.typical_seconds, last.succeeded));
+        let took = run
+            .started
+            .filter(|_| run.outcome == Outcome::Success)
+            .map(|started| time.since(started).as_secs_f64());
+        let typical_seconds = took
+            .map(|took| typical.map_or(took, |typical| typical + (took - typical) / 4.0))
+            .or(typical);
         state.last = Some(Box::new(LastRun {
+            recent,
+            typical_seconds,
+            succeeded: took.map(|_| time).or(succeeded),
             id: run.id,
             outcome: run.outcome,
             time,

@@ -6,11 +6,8 @@ use std::time::Duration;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Engine, of_job};
-use crate::job::{Job, JobState, Run};
-use crate::schedule::{Direction, Moves, Timeline, Timestamp};
-
-/// Stretches of closed time that are passed before a calendar counts as allowing no due time.
-const MAX_GAPS: usize = 2000;
+use crate::job::{Job, JobState, Outcome, Run};
+use crate::schedule::{Direction, MAX_GAPS, Moves, Timeline, Timestamp};
 
 #[derive(Clone, Copy)]
 pub struct JobView<'a> {
@@ -55,10 +52,15 @@ impl<'a> JobView<'a> {
         self.engine.slots.get(&self.job.name)?.wake
     }
 
-    /// Whether it was added to be removed after its last run, and has had that.
+    /// Whether it was added to be removed after its last run, has had that, and leaves nothing to replay.
     pub fn is_spent(&self) -> bool {
         self.job.settings.is_transient()
-            && self.state.last.is_some()
+            && self
+                .state
+                .last
+                .as_ref()
+                .is_some_and(|last| last.outcome != Outcome::Missed)
+            && self.state.more.letters.is_empty()
             && self.active().next().is_none()
             && self.next_due().is_none()
     }
@@ -73,17 +75,15 @@ impl<'a> JobView<'a> {
     }
 
     /// The first due time from `due` on that the calendar allows.
-    pub(super) fn first_allowed(&self, mut due: Timestamp) -> Option<Timestamp> {
-        let Some(calendar) = &self.job.settings.links.calendar else {
-            return Some(due);
-        };
-        for _ in 0..MAX_GAPS {
-            match calendar.nearest(due, Direction::Next, &self.job.zone)? {
-                open if open == due => return Some(due),
-                open => due = self.timeline().next(open - Timestamp::TICK)?,
-            }
-        }
-        None
+    pub(super) fn first_allowed(&self, due: Timestamp) -> Option<Timestamp> {
+        self.job
+            .settings
+            .links
+            .calendar
+            .as_ref()
+            .map_or(Some(due), |calendar| {
+                self.timeline().first_allowed(calendar, due)
+            })
     }
 
     /// The last due time in `(after, until]` that the calendar allows.

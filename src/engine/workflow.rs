@@ -19,6 +19,8 @@ pub(super) struct Workflows {
     /// steps is worked off from here, not from the stack.
     ended: Vec<(RunId, JobName, RunId)>,
     is_advancing: bool,
+    /// Changed since they were last stored.
+    unsaved: BTreeSet<RunId>,
 }
 
 impl Workflows {
@@ -86,9 +88,8 @@ impl Engine {
             return;
         }
 
-        let mut touched = BTreeSet::new();
         while let Some((id, name, last)) = self.workflows.ended.pop() {
-            touched.insert(id);
+            self.workflows.unsaved.insert(id);
             for follower in self
                 .workflows
                 .followers_of(&name)
@@ -99,7 +100,6 @@ impl Engine {
             }
         }
         self.workflows.is_advancing = false;
-        touched.into_iter().for_each(|id| self.save_flow(id));
     }
 
     fn decide_step(&mut self, now: Now, id: RunId, name: &JobName, parent: RunId) {
@@ -167,7 +167,13 @@ impl Engine {
             .retain(|step, ended| ended.is_none() || !downstream.contains(step));
         flow.steps.insert(Arc::clone(&replay.job), None);
         self.workflows.flows.insert(id, flow);
-        self.save_flow(id);
+        self.workflows.unsaved.insert(id);
+    }
+
+    pub(super) fn save_flows(&mut self) {
+        std::mem::take(&mut self.workflows.unsaved)
+            .into_iter()
+            .for_each(|id| self.save_flow(id));
     }
 
     /// One with no step going is over.

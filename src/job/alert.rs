@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -65,6 +66,8 @@ impl fmt::Display for Event {
 pub struct Alert {
     /// Empty for the mail that a job gets if it names no alert.
     pub name: Arc<str>,
+    /// The file that defines it.
+    pub path: PathBuf,
     pub on: Vec<Event>,
     pub after_failures: u32,
     pub throttle: Option<Span>,
@@ -114,6 +117,7 @@ impl Alert {
         ];
         Self {
             name: "".into(),
+            path: PathBuf::new(),
             on,
             after_failures: 1,
             throttle: Some(Span::secs(86_400)),
@@ -168,7 +172,7 @@ impl AlertDraft {
         Ok(())
     }
 
-    pub fn finish(self, name: &str) -> Result<Alert, String> {
+    pub fn finish(self, name: &str, path: &Path) -> Result<Alert, String> {
         let Ok([mut channel]) = <[Channel; 1]>::try_from(self.channels) else {
             return Err("give exactly one of `mail`, `command`, `webhook` and `ping`".into());
         };
@@ -188,6 +192,7 @@ impl AlertDraft {
         }
         Ok(Alert {
             name: name.into(),
+            path: path.into(),
             on,
             after_failures: self.after_failures.unwrap_or(1),
             throttle: self.throttle,

@@ -92,6 +92,14 @@ impl Diagnostic {
         }
     }
 
+    /// Whether its file or line is not in force as it stands.
+    pub fn keeps_from_loading(&self) -> bool {
+        self.is_error()
+            || ["ignored", "not loaded", "not read"]
+                .iter()
+                .any(|start| self.message.starts_with(start))
+    }
+
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }

@@ -19,8 +19,8 @@ pub use diagnostic::{Diagnostic, Excerpt, Severity};
 pub use policy::{After, Backoff, CatchUp, Count, OnResume, Retry};
 pub use resources::{IoClass, LIMIT_NAMES, Size};
 pub use run::{Cause, Change, Outcome, Run, RunId};
-pub use settings::{KEYS, Key, Layer, Links, MergedEnvs, Origin, Setting, Settings};
-pub use state::{Flow, JobState, LastRun, Letter, Pause, Policies, Unlisted};
+pub use settings::{KEYS, Key, Layer, Links, MergedEnvs, Origin, PATH, Setting, Settings};
+pub use state::{Failed, Flow, JobState, LastRun, Letter, Pause, Policies, Unlisted};
 pub use values::{Account, Argv, Command, Env, Input, Overlap, Shell, one_or_many, string};
 
 use crate::schedule::{Schedule, Timestamp, Zone};
@@ -66,6 +66,13 @@ impl Job {
             outcome == Outcome::Failure && exit_code.is_some() && self.settings.cron().is_some();
         outcome.is_trouble() && !is_cron_exit
     }
+}
+
+/// On all runs of the host together.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Limits {
+    pub max_running: Option<u64>,
+    pub max_starts_per_second: Option<u64>,
 }
 
 /// The file that defines a job.

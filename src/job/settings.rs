@@ -13,6 +13,8 @@ use super::values::*;
 use super::{Alert, CronLine};
 use crate::schedule::{Calendar, Span};
 
+pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
 /// What the reference and error messages say about a key.
 #[derive(Debug)]
 pub struct Key {
@@ -241,6 +243,11 @@ impl Layer {
 impl Settings {
     pub fn cron(&self) -> Option<&CronLine> {
         self.layers.iter().find_map(|layer| layer.cron.as_ref())
+    }
+
+    /// The job's `PATH`, unless it sets one.
+    pub fn usual_path(&self) -> &'static str {
+        self.cron().map_or(PATH, |line| line.dialect.path())
     }
 
     pub fn is_transient(&self) -> bool {

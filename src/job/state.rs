@@ -139,6 +139,13 @@ pub struct LastRun {
     pub time: Timestamp,
     pub exit_code: Option<i32>,
     pub reason: Option<String>,
+    /// How it and the few before it ended, oldest first.
+    #[serde(default)]
+    pub recent: Vec<Outcome>,
+    /// How long successful runs take: an average in which the newer ones weigh more.
+    pub typical_seconds: Option<f64>,
+    /// When a run last succeeded.
+    pub succeeded: Option<Timestamp>,
 }
 
 /// Runs in a row that failed for good, and that nobody has replayed or dismissed.
@@ -149,8 +156,21 @@ pub struct Letter {
     /// The oldest.
     pub first: RunId,
     pub count: u64,
+    /// The others, as far as they are remembered; oldest first.
+    #[serde(default)]
+    pub earlier: Vec<Failed>,
     /// The job has not succeeded since, so its next failure joins these.
     pub open: bool,
+}
+
+/// What it takes to replay one of them.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "FailedRun")]
+pub struct Failed {
+    pub id: RunId,
+    pub due: Timestamp,
+    pub outcome: Outcome,
+    pub workflow: Option<RunId>,
 }
 
 /// Runs that are only counted.

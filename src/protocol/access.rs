@@ -21,6 +21,8 @@ pub enum Access {
     VisibleJobs,
     /// It is about the caller's own jobs, which `cron.allow` and `cron.deny` have to allow.
     OwnJobs,
+    /// It is about the whole host, and changes nothing.
+    Operator,
     Admin,
 }
 
@@ -38,6 +40,10 @@ impl Caller {
     pub fn check(&self, access: Access) -> Result<(), Error> {
         match (access, self.role) {
             (Access::VisibleJobs, _) | (Access::Admin, Role::Admin) => Ok(()),
+            (Access::Operator, Role::User) => Err(Error::PermissionDenied {
+                message: "only root and the group cronward may do this".into(),
+            }),
+            (Access::Operator, _) => Ok(()),
             (Access::OwnJobs, _) if self.may_schedule => Ok(()),
             (Access::OwnJobs, _) => Err(Error::PermissionDenied {
                 message: "cron.allow or cron.deny does not let you have jobs".into(),

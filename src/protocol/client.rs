@@ -43,6 +43,24 @@ impl Client {
             .set_read_timeout(timeout.map(|timeout| timeout.max(Duration::from_millis(1))));
     }
 
+    /// Every page of a list.
+    pub fn all_jobs(
+        &mut self,
+        mut call: super::List,
+    ) -> Result<Vec<super::JobSummary>, ClientError> {
+        let mut all = Vec::new();
+        loop {
+            let page = self.call(&call)?;
+            all.extend(page.jobs);
+            if !page.more {
+                return Ok(all);
+            }
+            call.after = all
+                .last()
+                .map(|job: &super::JobSummary| job.name.to_string());
+        }
+    }
+
     pub fn call<M: Method>(&mut self, method: &M) -> Result<M::Reply, ClientError> {
         self.send(method)?;
         Ok(self.receive::<M>()?.parameters)

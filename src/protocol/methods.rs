@@ -166,6 +166,8 @@ methods! {
         run: Option<RunId>,
         /// Only the steps of this workflow run.
         workflow: Option<RunId>,
+        /// Only rows that were due before this.
+        due_before: Option<Timestamp>,
         /// Only runs with a lower id: the last id of the page before.
         before: Option<RunId>,
         /// At most 1000; 20 if not given.
@@ -190,6 +192,16 @@ methods! {
         /// Go on until the run has ended.
         follow: Option<bool>,
     } -> LogsReply, VisibleJobs, streams: true;
+
+    /// Runs and changes as they happen. Call it with "more". The first reply is empty.
+    Events {
+        /// The jobs that these match now.
+        jobs: Option<Vec<String>>,
+        tags: Option<Vec<String>>,
+    } -> EventsReply, VisibleJobs, streams: true;
+
+    /// Prometheus text.
+    Metrics {} -> MetricsReply, Operator, streams: false;
 
     /// The caller's own crontab.
     GetCrontab {

@@ -48,6 +48,9 @@ pub struct ShowReply {
     pub words: String,
     pub upcoming: Vec<Timestamp>,
     pub waiting: Vec<Run>,
+    /// How many of its last 100 attempts have succeeded or failed, and how many succeeded.
+    pub recent_runs: usize,
+    pub recent_successes: usize,
     pub settings: Vec<ShownSetting>,
 }
 
@@ -144,4 +147,18 @@ pub struct JobsReply {
 pub struct AddReply {
     pub changed: bool,
     pub job: JobSummary,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct EventsReply {
+    /// A run that has begun to wait, started or ended.
+    pub run: Option<Run>,
+    pub change: Option<Change>,
+    /// How many events are left out here, since the caller did not keep up.
+    pub lost: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct MetricsReply {
+    pub text: String,
 }

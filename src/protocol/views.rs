@@ -32,6 +32,8 @@ pub struct JobSummary {
     pub running: Vec<RunId>,
     pub waiting: Vec<RunId>,
     pub last: Option<LastRun>,
+    /// It is late, or its last run needs attention.
+    pub failing: bool,
     /// Runs in a row that failed for good.
     pub failures: u32,
     /// "closed", "open" or "half-open"; null if it has none.

@@ -7,8 +7,10 @@ use chrono::{Datelike, Days, NaiveDate, NaiveTime, TimeDelta, Timelike};
 
 use super::fields::Field;
 use super::pattern::Rare;
-use super::{Timestamp, Zone};
+use super::{Timeline, Timestamp, Zone};
 
+/// Stretches of closed time that are passed before a calendar counts as allowing no due time.
+pub const MAX_GAPS: usize = 2000;
 const DAY: u32 = 86_400;
 /// How far a search for an allowed day goes: past the longest gap between two leap days.
 const MAX_DAYS: usize = 3000;
@@ -251,5 +253,18 @@ impl Calendar {
         } else {
             &self.hours
         }
+    }
+}
+
+impl Timeline<'_> {
+    /// The first due time from `due` on that `calendar` allows.
+    pub fn first_allowed(&self, calendar: &Calendar, mut due: Timestamp) -> Option<Timestamp> {
+        for _ in 0..MAX_GAPS {
+            match calendar.nearest(due, Direction::Next, self.zone)? {
+                open if open == due => return Some(due),
+                open => due = self.next(open - Timestamp::TICK)?,
+            }
+        }
+        None
     }
 }

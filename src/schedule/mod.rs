@@ -18,7 +18,7 @@ use std::time::Duration;
 use chrono::NaiveDateTime;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-pub use calendar::{Calendar, Dates, Direction};
+pub use calendar::{Calendar, Dates, Direction, MAX_GAPS};
 pub use fields::{Field, nickname};
 pub use ics::holidays;
 pub use moving::Moves;
@@ -151,6 +151,10 @@ impl Schedule {
             rules: [Rule { form, zone: None }].into(),
             delay,
         }
+    }
+
+    pub fn forms(&self) -> impl Iterator<Item = &Form> {
+        self.rules.iter().map(|rule| &rule.form)
     }
 
     pub fn expressions(&self) -> impl Iterator<Item = &str> {

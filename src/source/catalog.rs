@@ -18,7 +18,7 @@ use super::tracked::{Tracked, Verdict};
 use super::{GoodCopies, Interest, Scan, dialect};
 use crate::config::HostSettings;
 use crate::crontab::Succession;
-use crate::job::{Diagnostic, Dialect, JobName, Severity};
+use crate::job::{Diagnostic, Dialect, Job, JobName, Severity};
 use crate::layout::Layout;
 use crate::schedule::{Zone, Zones};
 use crate::sys::trust;
@@ -100,30 +100,48 @@ impl Catalog {
         }
     }
 
-    /// What is wrong with `loose` files in the places that they would fill among those of the host.
-    pub(super) fn try_out(mut self, loose: &World<'_>, host: HostSettings) -> Vec<Diagnostic> {
-        let (mut scan, no_verdicts) = (
-            Scan {
-                host,
-                ..self.scan()
-            },
+    /// The jobs, and what is wrong between the files, with `loose` ones in their places and without
+    /// those in the `replaced` folders. `judge` can add to the latter.
+    pub(super) fn compose_with(
+        mut self,
+        loose: &World<'_>,
+        replaced: &[PathBuf],
+        host: &HostSettings,
+        judge: impl FnOnce(&World<'_>) -> Vec<Diagnostic>,
+    ) -> (Vec<Arc<Job>>, Vec<Diagnostic>) {
+        let (zone, no_verdicts) = (
+            host.zone(&mut self.reader.zones)
+                .unwrap_or_else(|_| Zone::utc()),
             Verdicts::new(),
         );
-        let mut worlds = [world(&self.files, &no_verdicts)];
+        let (mut scan, mut worlds) = (
+            Scan {
+                host: host.clone(),
+                zone,
+                ..Scan::default()
+            },
+            [world(&self.files, &no_verdicts)],
+        );
+        worlds[0].retain(|_, version| {
+            !replaced
+                .iter()
+                .any(|folder| version.source.path.starts_with(folder))
+        });
         worlds[0].extend(loose);
         self.holidays
             .look(&worlds, self.reader.layout.root(), &mut scan);
-        let (_, faults) = Basis::of(&worlds[0], &scan, &self.holidays, &mut self.reader);
-        let is_loose = |diagnostic: &Diagnostic| {
-            loose
-                .values()
-                .any(|version| version.source.path == *diagnostic.file)
-        };
-        faults
-            .into_iter()
-            .map(|fault| fault.diagnostic)
-            .filter(is_loose)
-            .collect()
+        let (basis, faults) = Basis::of(&worlds[0], &scan, &self.holidays, &mut self.reader);
+        let composed = basis.compose(&worlds[0], |_| true, &mut self.reader);
+        let mut found = judge(&worlds[0]);
+        found.extend(
+            faults
+                .into_iter()
+                .map(|fault| fault.diagnostic)
+                .chain(scan.diagnostics)
+                .chain(composed.diagnostics),
+        );
+        found.dedup();
+        (composed.jobs, found)
     }
 
     /// The first scan reports every job; each later one, what changed.

@@ -8,7 +8,7 @@ use super::holidays::Holidays;
 use super::names::World;
 use crate::config::{Body, Kind};
 use crate::job::{After, Alert, Diagnostic, Job, JobName, Layer, Links, Origin, Settings};
-use crate::schedule::Calendar;
+use crate::schedule::{Calendar, Form, Moves, Timeline, Timestamp};
 use crate::text::nearest;
 
 /// A job with none of these has nothing that could be wrong here.
@@ -236,9 +236,52 @@ fn contradiction(job: &Job) -> Option<Diagnostic> {
                 "add a line such as: calendar = \"business\"",
             )
         }
+        None if is_never_allowed(job) => (
+            "calendar",
+            "is never due at a time that its calendar allows".into(),
+            "change its schedule, or the calendar's weekdays or hours",
+        ),
         None => return None,
     };
     Some(blame(job, key, format!("job `{}` {what}", job.name)).help(help))
+}
+
+/// Judged from a fixed day far ahead, so that the answer does not change as dates pass.
+fn is_never_allowed(job: &Job) -> bool {
+    let Some(calendar) = job
+        .settings
+        .links
+        .calendar
+        .as_deref()
+        .filter(|calendar| calendar.include.is_empty())
+    else {
+        return false;
+    };
+    let moves = job
+        .settings
+        .off_calendar
+        .direction()
+        .map(|direction| Moves {
+            calendar,
+            direction,
+        });
+    let timeline = Timeline {
+        moves,
+        ..Timeline::starting(&job.schedule, &job.zone, Timestamp::default())
+    };
+    let repeats = job
+        .schedule
+        .forms()
+        .all(|form| matches!(form, Form::Cron(_)));
+    let first = repeats
+        .then(|| timeline.next(Timestamp::from_secs(1 << 31)))
+        .flatten();
+    first.is_some_and(|first| {
+        timeline.first_allowed(calendar, first).is_none()
+            && timeline
+                .next(first + std::time::Duration::from_secs(400 * 86_400))
+                .is_some()
+    })
 }
 
 /// `steps` are the jobs that have an `after`.

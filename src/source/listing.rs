@@ -63,10 +63,7 @@ impl<'a> Listing<'a> {
             (JOB_FILES, layout.admin_jobs()),
             (ADDED, layout.added_jobs()),
         ] {
-            listing.add(kind, &folder, |name| {
-                (name.starts_with(['.', '#']) || !name.ends_with(".toml"))
-                    .then_some("its name does not end in .toml")
-            });
+            listing.add(kind, &folder, Dialect::default(), false);
         }
         listing
     }
@@ -75,30 +72,11 @@ impl<'a> Listing<'a> {
     pub fn add_crontabs(&mut self, spool: &Spool, lsb_names: bool) {
         self.files
             .insert(ETC_CRONTAB.into(), self.layout.etc_crontab());
-        self.add(CRON_D, &self.layout.cron_d(), |name| match spool.dialect {
-            Dialect::Debian if lsb_names => (!is_lsb_name(name))
-                .then_some("its name breaks the LSB's rules, which `cron -l` asks for"),
-            Dialect::Debian => {
-                let is_plain = name
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-                (!is_plain).then_some("cron takes only names of letters, digits, `_` and `-`")
-            }
-            Dialect::Cronie => cronie_ignores(name).then_some("cronie passes over such names"),
-        });
-        // Debian's crontab stages a table as tmp.XXXXXX.
-        self.add(USER_TABLES, &spool.folder, |name| {
-            (cronie_ignores(name) || name.starts_with("tmp.")).then_some("its name is no user's")
-        });
+        self.add(CRON_D, &self.layout.cron_d(), spool.dialect, lsb_names);
+        self.add(USER_TABLES, &spool.folder, spool.dialect, lsb_names);
     }
 
-    /// `objection` says why a name does not count.
-    fn add(
-        &mut self,
-        kind: &'static str,
-        folder: &Path,
-        objection: impl Fn(&str) -> Option<&'static str>,
-    ) {
+    fn add(&mut self, kind: &'static str, folder: &Path, dialect: Dialect, lsb_names: bool) {
         let paths = list(folder, self.layout.root(), self.interest).unwrap_or_else(|error| {
             // Only root may list these, and anyone may run `cronctl check`.
             let is_private =
@@ -120,7 +98,10 @@ impl<'a> Listing<'a> {
 
         for path in paths {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let (severity, path, why) = match (objection(&name), leftover(&name)) {
+            let (severity, path, why) = match (
+                objection(&format!("{kind}{name}"), dialect, lsb_names),
+                leftover(&name),
+            ) {
                 (Some(_), Some(why)) => (Severity::Note, path.clone(), why.into()),
                 (Some(why), None) => (Severity::Warning, path.clone(), why.into()),
                 (None, _) => match self.files.insert(format!("{kind}{name}"), path.clone()) {
@@ -135,6 +116,29 @@ impl<'a> Listing<'a> {
             self.diagnostics
                 .push(Diagnostic::new(severity, &path, format!("ignored: {why}")));
         }
+    }
+}
+
+/// Why a file in this place does not count.
+pub(super) fn objection(place: &str, dialect: Dialect, lsb_names: bool) -> Option<&'static str> {
+    let name = place.rsplit('/').next()?;
+    let is_plain = || {
+        name.bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+    };
+    match dialect {
+        _ if is_toml(place) => (name.starts_with(['.', '#']) || !name.ends_with(".toml"))
+            .then_some("its name does not end in .toml"),
+        // Debian's crontab stages a table as tmp.XXXXXX.
+        _ if place.starts_with(USER_TABLES) => {
+            (cronie_ignores(name) || name.starts_with("tmp.")).then_some("its name is no user's")
+        }
+        Dialect::Debian if lsb_names => (!is_lsb_name(name))
+            .then_some("its name breaks the LSB's rules, which `cron -l` asks for"),
+        Dialect::Debian => {
+            (!is_plain()).then_some("cron takes only names of letters, digits, `_` and `-`")
+        }
+        Dialect::Cronie => cronie_ignores(name).then_some("cronie passes over such names"),
     }
 }
 

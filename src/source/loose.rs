@@ -1,22 +1,18 @@
-//! Files that are judged by their text alone, wherever they lie and whoever owns them.
+//! Reading a file wherever it lies and whoever owns it, and telling its kind by its path.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::unistd::Uid;
 
-use super::catalog::HOST_KEY;
 use super::disk::MAX_FILE;
+use super::host_id;
 use super::listing::{CRON_D, ETC_CRONTAB, JOB_FILES, USER_TABLES};
-use super::reader::Reader;
-use super::{Catalog, GoodCopy, dialect, host_id, links, names};
-use crate::config::{self, Context, HostSettings, Kind};
-use crate::job::{Diagnostic, Dialect};
+use crate::config::{self, Context, HostSettings};
 use crate::layout::Layout;
 use crate::schedule::Zones;
-use crate::sys::{self, accounts, files};
+use crate::sys::{accounts, files};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum FileKind {
@@ -88,92 +84,4 @@ pub fn host_settings(layout: &Layout) -> HostSettings {
     config::read_host_settings(&path, &read_file(&path).unwrap_or_default(), context)
         .content
         .unwrap_or_default()
-}
-
-/// Judges files together, and counts their jobs. One named `cronward.toml` is read as host
-/// settings, which stand in for the installed ones. Without `kind`, each file's path decides.
-pub fn check_files(
-    layout: &Layout,
-    paths: &[PathBuf],
-    kind: Option<FileKind>,
-    chosen: Option<Dialect>,
-) -> (usize, Vec<Diagnostic>) {
-    let (settings, others): (Vec<_>, Vec<_>) =
-        paths.iter().partition(|path| path.ends_with(HOST_KEY));
-    let (mut reader, mut host, mut diagnostics) = (
-        Reader::new(layout.clone()),
-        host_settings(layout),
-        Vec::new(),
-    );
-    let (mut defined, mut count, mut versions) = (
-        HashMap::<(Kind, String), (&Path, u32)>::new(),
-        0,
-        Vec::new(),
-    );
-    for path in settings.into_iter().chain(others) {
-        let unreadable = |error| {
-            Diagnostic::error(
-                path,
-                format!("cannot read this file: {}", sys::describe(&error)),
-            )
-        };
-        let Ok(text) = read_file(path).map_err(|error| diagnostics.push(unreadable(error))) else {
-            continue;
-        };
-        if path.ends_with(HOST_KEY) {
-            let reading = reader.host_settings(path, &text);
-            diagnostics.extend(reading.diagnostics);
-            host = reading.content.unwrap_or(host);
-            continue;
-        }
-
-        let kind = kind.or(FileKind::of(path)).unwrap_or(FileKind::Jobs);
-        let copy = GoodCopy {
-            path: path.clone(),
-            text,
-            owner: None,
-            has_other_names: false,
-        };
-        let reading = reader.jobs(
-            &kind.place(path),
-            &copy,
-            &host.defaults,
-            chosen.unwrap_or_else(|| dialect(layout, &host)),
-        );
-        diagnostics.extend(reading.diagnostics);
-        let file = reading.content.unwrap_or_default();
-        count += file.jobs.len();
-        if kind == FileKind::Jobs {
-            for ((kind, name), line) in names::defined(&file) {
-                let first = *defined.entry((kind, name.into())).or_insert((path, line));
-                diagnostics.extend(
-                    (first.0 != path).then(|| names::clash((kind, name), (path, line), first)),
-                );
-            }
-            versions.push((kind.place(path), copy.version(file)));
-        }
-    }
-
-    let needs_others = |file: &config::JobFile| {
-        !file.objects.is_empty()
-            || file
-                .jobs
-                .iter()
-                .map(|job| &job.layer)
-                .chain(&file.overrides)
-                .any(|layer| links::links_to_something(layer))
-    };
-    // After an error, whatever that file defines would seem to be missing too.
-    if !diagnostics.iter().any(Diagnostic::is_error)
-        && versions
-            .iter()
-            .any(|(_, version)| needs_others(&version.content))
-    {
-        let loose = versions
-            .iter()
-            .map(|(place, version)| (place.as_str(), version))
-            .collect();
-        diagnostics.extend(Catalog::offline(layout.clone()).try_out(&loose, host));
-    }
-    (count, diagnostics)
 }

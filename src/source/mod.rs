@@ -20,14 +20,16 @@ mod takeover;
 #[cfg(test)]
 mod tests;
 mod tracked;
+mod trial;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use catalog::Catalog;
-pub use loose::{FileKind, check_files, host_settings, read_file};
+pub use loose::{FileKind, host_settings, read_file};
 pub use takeover::Takeover;
+pub use trial::{Proposal, Trial, try_out};
 
 use crate::config::{HostId, HostSettings};
 use crate::job::{Alert, Diagnostic, Dialect, Job, JobName};

@@ -80,6 +80,7 @@ pub struct Filter {
     pub run: Option<RunId>,
     pub before: Option<RunId>,
     pub workflow: Option<RunId>,
+    pub due_before: Option<Timestamp>,
     /// Leaves out rows that are waiting, or were skipped or missed without a start.
     pub only_tried: bool,
     pub visible: Visible,
@@ -238,7 +239,10 @@ fn select<T>(
     let workflow = filter
         .workflow
         .map_or("1".into(), |id| format!("workflow = {id}"));
-    let mut statement = connection.prepare_cached(&format!( "SELECT {columns} FROM {table} WHERE id BETWEEN ?1 AND ?2 AND {job} AND {visible} AND {tried} AND {workflow} ORDER BY id DESC LIMIT ?5"
+    let due = filter
+        .due_before
+        .map_or("1".into(), |time| format!("due < {}", time.micros()));
+    let mut statement = connection.prepare_cached(&format!( "SELECT {columns} FROM {table} WHERE id BETWEEN ?1 AND ?2 AND {job} AND {visible} AND {tried} AND {workflow} AND {due} ORDER BY id DESC LIMIT ?5"
     ))?;
 
     let (mut lowest, highest) = filter.ids();
@@ -280,6 +284,7 @@ impl Filter {
                 .as_ref()
                 .is_none_or(|jobs| jobs.contains(&run.job))
             && self.visible.includes(run.owner)
+            && self.due_before.is_none_or(|time| run.due < time)
             && self.workflow.is_none_or(|id| run.workflow == Some(id))
             && !(self.only_tried
                 && run.started.is_none()

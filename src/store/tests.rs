@@ -191,6 +191,7 @@ async fn filters_select_the_same_rows_in_sql_and_in_memory() {
     for _ in 0..300 {
         let filter = Filter {
             workflow: None,
+            due_before: None,
             jobs: random.bool().then(|| {
                 ["a", "b", "z"]
                     .into_iter()

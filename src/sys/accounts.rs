@@ -88,6 +88,16 @@ impl Identity {
         })
     }
 
+    /// By the mode alone; an ACL can allow more.
+    pub fn may_execute(&self, mode: u32, owner: u32, group: u32, is_folder: bool) -> bool {
+        match () {
+            () if self.uid.is_root() => is_folder || mode & 0o111 != 0,
+            () if self.uid.as_raw() == owner => mode & 0o100 != 0,
+            () if self.groups.contains(&group.into()) => mode & 0o010 != 0,
+            () => mode & 0o001 != 0,
+        }
+    }
+
     /// Has root do `work` with this identity's rights to files.
     pub fn act_as<T>(&self, work: impl FnOnce() -> T) -> nix::Result<T> {
         let (uid, gid) = (Uid::effective(), Gid::effective());

@@ -42,6 +42,12 @@ fn an_added_job_is_stored_changed_whole_or_not_at_all_and_removed() {
 
     host.ok(&["add", "a", "-s", "@manual", "--", "basename $OUT"]);
     assert_eq!(host.ok(&["trigger", "-w", "a"]), "out\n");
+    host.ok(&["add", "b", "--set", "after={a='any'}", "--", "true"]);
+    assert!(
+        host.ok(&["list"]).contains("after a")
+            && host.fails(&["remove", "a"]).1.contains("b runs after a")
+    );
+    host.ok(&["remove", "b"]);
     host.ok(&["remove", "a"]);
     host.crash();
     assert!(host.names().is_empty() && host.fails(&["remove", "a"]).1.contains("has been added"));
@@ -144,7 +150,7 @@ fn a_users_job_can_do_nothing_that_their_crontab_could_not() {
     assert!(add(&format!("env_files={}", host.path("etc/secret").display())).contains("stored"));
     assert!(as_nobody(&["trigger", "-w", "user/nobody/a"]).contains("Permission denied"));
     add("timeout=1m");
-    assert_eq!(as_nobody(&["trigger", "-w", "user/nobody/a"]), "65534\n");
+    assert_eq!(as_nobody(&["trigger", "-w", "a"]), "65534\n");
 
     host.write("etc/cron.deny", "nobody\n");
     assert!(add("timeout=2m").contains("cron.deny"));

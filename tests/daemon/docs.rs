@@ -174,9 +174,24 @@ fn the_references_list_every_key() {
             ))
         )
     };
+    let host_entry = |(table, key, example, meaning): (&str, &str, &str, &str)| {
+        let table = if table.is_empty() {
+            String::new()
+        } else {
+            format!("[{table}] ")
+        };
+        format!(
+            ".TP\n{}\n",
+            roff(&format!("{table}`{key}` = {example}\n{meaning}"))
+        )
+    };
     holds(
         "man/cronward.toml.5",
-        &KEYS.iter().map(entry).collect::<String>(),
+        &format!(
+            "{}.SH HOST SETTINGS\n{}",
+            KEYS.iter().map(entry).collect::<String>(),
+            config::HOST_KEYS.map(host_entry).concat()
+        ),
     );
 }
 
@@ -248,10 +263,16 @@ fn each_recipe_of_the_cookbook_loads_as_it_stands() {
     for recipe in recipes {
         let host = crate::harness::Host::new();
         host.write(crate::harness::JOBS, recipe);
-        assert_eq!(
-            host.json(&["check"])["problems"],
-            serde_json::json!([]),
-            "{recipe}"
-        );
+        host.chmod(crate::harness::JOBS, 0o600);
+        // Its programs are the reader's own.
+        let is_about_a_program = |message: &str| {
+            message.ends_with("which does not exist") || message.ends_with("not on its PATH")
+        };
+        for problem in host.json(&["check"])["problems"].as_array().unwrap() {
+            assert!(
+                is_about_a_program(problem["message"].as_str().unwrap()),
+                "{problem}"
+            );
+        }
     }
 }

@@ -41,7 +41,8 @@ fn an_impossible_setting_is_an_error_that_says_what_to_change() {
             job("a", "") + &job("b", "") + &job("c", "after = { a = 'any', b = 'any' }"),
             "could never run",
         ),
-        ("[pool.p]\nsize = 0".into(), "at least 1 place"),
+        ("[job.a]\nschedule = '0 9 * * sat'\ncommand = 'true'\ncalendar = 'c'\n[calendar.c]\nweekdays = 'mon-fri'".into(), "is never due at a time"),
+("[pool.p]\nsize = 0".into(), "at least 1 place"),
         ("[pool.p]".into(), "has no `size`"),
         (
             "[calendar.c]\nexclude = '01-01..12-31'".into(),

@@ -2,6 +2,7 @@
 
 mod added;
 mod alerts;
+mod answers;
 #[path = "../support/cases.rs"]
 mod cases;
 mod commands;
@@ -16,6 +17,7 @@ mod harness;
 mod links;
 mod policies;
 mod process;
+mod screens;
 mod socket;
 mod stopping;
 mod succession;

@@ -68,7 +68,7 @@ fn dead_letters_are_listed_replayed_and_dismissed_and_a_breaker_is_reset() {
         host.ok(&["replay", "-w", &last.id.to_string()]),
         format!("{}\n", last.due)
     );
-    assert_eq!(host.json(&["failed"]), serde_json::json!([]));
+    assert_eq!(host.json(&["failed"])[0]["run"]["id"], 1);
 
     std::fs::remove_file(host.path("out/ok")).unwrap();
     host.fails(&["trigger", "-w", "a"]);
@@ -318,6 +318,11 @@ fn holds_are_lifted_one_by_one_and_a_timed_one_by_itself() {
         "--until",
         "2999-01-01T00:00",
     ]);
+    assert!(
+        host.fails(&["pause", "a", "--for", "1s"])
+            .1
+            .contains("disk swap")
+    );
     host.ok(&["pause", "--all"]);
     host.crash();
     assert!(host.ok(&["status"]).contains("all jobs paused by"));

@@ -3,6 +3,7 @@
 #[path = "../support/cases.rs"]
 mod cases;
 mod compliance;
+mod deploying;
 mod machine;
 mod package;
 mod sandbox;

@@ -116,6 +116,18 @@ impl Daemon {
                 message: format!("no job `{own}` has been added"),
             });
         }
+        let follows = |view: &crate::engine::JobView<'_>| {
+            view.job.settings.after.0.contains_key(&own)
+                && caller.may_see_secrets(view.job.source.owner)
+        };
+        if let Some(view) = self.engine.borrow().jobs().find(follows) {
+            return Err(Error::Refused {
+                message: format!(
+                    "{} runs after {own}; change or remove that first",
+                    view.job.name
+                ),
+            });
+        }
         self.decide(|engine, now| engine.note(now, Some(&own), "deleted", Some(&caller.name)));
         self.delete(&added)
             .await

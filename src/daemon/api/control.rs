@@ -58,6 +58,25 @@ impl Daemon {
             )));
         }
 
+        let selection = Selection::from((jobs, tags));
+        if until.is_some() {
+            let (names, engine) = (
+                self.select(caller, &selection).unwrap_or_default(),
+                self.engine.borrow(),
+            );
+            let of_jobs = names
+                .iter()
+                .filter_map(|name| engine.job(name))
+                .flat_map(|view| &view.state.more.holds);
+            let mut holds =
+                of_jobs.chain(engine.maintenance().iter().filter(|_| all == Some(true)));
+            if let Some(endless) = holds.find(|old| old.hold == hold && old.until.is_none()) {
+                return Err(refused(format!(
+                    "that would put an end to a pause that has none ({endless}); use --hold NAME, or resume first"
+                )));
+            }
+        }
+
         let pause = job::Pause {
             hold,
             until,
@@ -65,7 +84,7 @@ impl Daemon {
             by: Some(caller.name.clone()),
             ..job::Pause::default()
         };
-        self.change_holds(caller, (jobs, tags).into(), all, |engine, now, name| {
+        self.change_holds(caller, selection, all, |engine, now, name| {
             let changed = engine.hold(
                 now,
                 name,

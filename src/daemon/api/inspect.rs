@@ -9,12 +9,15 @@ use super::selection::{Selection, visible_job, visible_jobs};
 use crate::daemon::Daemon;
 use crate::daemon::scheduler::now;
 use crate::engine::{Circuit, JobView};
-use crate::job::{Job, Origin, Severity};
+use crate::job::{Job, Origin, Outcome, Severity};
 use crate::protocol::*;
 use crate::schedule::Timestamp;
+use crate::store::Filter;
 
 /// How many failing jobs `Status` names.
 const ATTENTION: usize = 20;
+/// How many attempts a success rate is over.
+const RATED: usize = 100;
 const HIDDEN: &str = "(hidden)";
 
 #[derive(Default)]
@@ -49,7 +52,7 @@ pub(in crate::daemon) fn soonest<'a>(
     best
 }
 
-fn is_failing(view: &JobView<'_>) -> bool {
+pub(in crate::daemon) fn is_failing(view: &JobView<'_>) -> bool {
     let has_failed = view
         .state
         .last
@@ -133,7 +136,29 @@ impl Daemon {
         })
     }
 
-    pub(super) fn show(&self, caller: &Caller, name: &str) -> Result<ShowReply, Error> {
+    pub(super) async fn show(&self, caller: &Caller, name: &str) -> Result<ShowReply, Error> {
+        let filter = Filter {
+            jobs: Some(vec![Arc::clone(
+                &visible_job(&self.engine.borrow(), caller, name)?.job.name,
+            )]),
+            only_tried: true,
+            visible: caller.visible(),
+            limit: RATED,
+            ..Filter::default()
+        };
+        // The settings are worth showing even if the disk does not answer.
+        let rows = tokio::time::timeout(std::time::Duration::from_secs(1), self.store.runs(filter))
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or_default();
+        let recent_successes = rows
+            .iter()
+            .filter(|run| run.outcome == Outcome::Success)
+            .count();
+        let recent_runs =
+            recent_successes + rows.iter().filter(|run| run.outcome.is_failure()).count();
+
         let engine = self.engine.borrow();
         let view = visible_job(&engine, caller, name)?;
         let job = view.job;
@@ -162,6 +187,8 @@ impl Daemon {
             words: job.schedule.describe(),
             upcoming: view.upcoming().take(5).collect(),
             waiting: view.waiting().cloned().collect(),
+            recent_runs,
+            recent_successes,
             settings: values.map(setting).collect(),
         })
     }
@@ -177,7 +204,7 @@ impl Daemon {
             name: Arc::clone(&job.name),
             source: job.source.path.display().to_string(),
             line: job.line,
-            schedule: job.schedule.expressions().collect::<Vec<_>>().join("; "),
+            schedule: schedule_text(job),
             timezone: job.schedule.own_zone().unwrap_or(&job.zone).name().into(),
             command: job.command.text().to_string(),
             crontab: settings.cron().is_some(),
@@ -193,6 +220,7 @@ impl Daemon {
             next: view.upcoming().next(),
             running: view.running().map(|run| run.id).collect(),
             waiting: view.waiting().map(|run| run.id).collect(),
+            failing: is_failing(view),
             failures: view.state.more.failures,
             breaker: settings.breaker.map(|_| breaker.into()),
             breaker_until,
@@ -206,6 +234,16 @@ impl Daemon {
             tags: settings.tags.0.clone(),
         }
     }
+}
+
+fn schedule_text(job: &Job) -> String {
+    let steps: Vec<&str> = job.settings.after.0.keys().map(|step| &**step).collect();
+    let after = (!steps.is_empty()).then(|| format!("after {}", steps.join(", ")));
+    let own = job
+        .schedule
+        .expressions()
+        .filter(|text| after.is_none() || *text != "@manual");
+    own.chain(after.as_deref()).collect::<Vec<_>>().join("; ")
 }
 
 fn without_secrets(key: &str, value: Value) -> Value {

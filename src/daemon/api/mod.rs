@@ -2,6 +2,7 @@
 
 mod added;
 mod control;
+mod events;
 mod inspect;
 mod policies;
 mod records;
@@ -10,7 +11,7 @@ mod tables;
 
 use std::rc::Rc;
 
-pub(super) use inspect::{soonest, tally};
+pub(super) use inspect::{is_failing, soonest, tally};
 
 use super::Daemon;
 use super::server::Exchange;
@@ -40,7 +41,7 @@ impl Daemon {
         answer! {
             Status(_) => self.status(caller),
             List(call) => self.list(caller, call)?,
-            Show(call) => self.show(caller, &call.job)?,
+            Show(call) => self.show(caller, &call.job).await?,
             Pause(call) => self.pause(caller, call).await?,
             Resume(call) => self.resume(caller, call).await?,
             Skip(call) => self.skip(caller, (call.jobs, call.tags).into()).await?,
@@ -57,6 +58,8 @@ impl Daemon {
             History(call) => self.history(caller, call).await?,
             Changes(call) => self.changes(caller, call).await?,
             Logs(call) => self.logs(exchange, call).await?,
+            Events(call) => self.stream_events(exchange, (call.jobs, call.tags).into()).await?,
+            Metrics(_) => MetricsReply { text: self.metrics(|owner| caller.visible().includes(owner)) },
             GetCrontab(call) => self.get_crontab(caller, call).await?,
             SetCrontab(call) => self.set_crontab(caller, call).await?,
             Reload(_) => self.reload().await.map_err(|_| "the daemon is stopping".to_string())?,

@@ -46,14 +46,14 @@ impl Daemon {
 
     /// A dead letter outlasts its row in the history.
     async fn run_or_letter(&self, caller: &Caller, id: RunId) -> Result<Run, Error> {
-        match self
-            .letters(caller, &Selection::default())?
-            .into_iter()
-            .find(|letter| letter.run.id == id)
-        {
-            Some(letter) => Ok(letter.run),
-            None => self.find_run(caller, id).await,
-        }
+        let found = self.find_run(caller, id).await;
+        found.or_else(|error| {
+            self.letters(caller, &Selection::default())?
+                .into_iter()
+                .map(|letter| letter.run)
+                .find(|run| run.id == id)
+                .ok_or(error)
+        })
     }
 
     pub(super) async fn replay(

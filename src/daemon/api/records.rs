@@ -57,6 +57,7 @@ impl Daemon {
                     .runs(Filter {
                         before: call.before,
                         workflow: call.workflow,
+                        due_before: call.due_before,
                         ..self.filter(caller, selection, call.limit).await?
                     })
                     .await?

@@ -51,10 +51,17 @@ pub(super) fn visible_job<'a>(
     caller: &Caller,
     name: &str,
 ) -> Result<JobView<'a>, Error> {
-    let view = engine
-        .job(name)
-        .filter(|view| caller.visible().includes(view.job.source.owner));
-    view.ok_or_else(|| not_found(engine, caller, name))
+    look_up(engine, caller, name).ok_or_else(|| not_found(engine, caller, name))
+}
+
+/// A job that the caller has added also goes by the name that they gave it.
+fn look_up<'a>(engine: &'a Engine, caller: &Caller, name: &str) -> Option<JobView<'a>> {
+    let visible = |name: &str| {
+        engine
+            .job(name)
+            .filter(|view| caller.visible().includes(view.job.source.owner))
+    };
+    visible(name).or_else(|| visible(&crate::config::added_name(Some(&caller.name), name)))
 }
 
 /// Reads the same whether the job is missing or someone else's.
@@ -171,10 +178,7 @@ impl Daemon {
     }
 
     fn is_visible_job(&self, caller: &Caller, name: &str) -> bool {
-        self.engine
-            .borrow()
-            .job(name)
-            .is_some_and(|view| caller.visible().includes(view.job.source.owner))
+        look_up(&self.engine.borrow(), caller, name).is_some()
     }
 
     /// A number is a run id, unless a job has it as its name.

@@ -103,3 +103,29 @@ fn with_nothing_configured_trouble_is_told_at_first_daily_and_when_over() {
     host.run_until("12:09");
     assert_eq!(told(&host), ["12:04 skipped"]);
 }
+
+#[test]
+fn no_recovery_is_told_of_trouble_that_was_not() {
+    let mut host = alerting(
+        "breaker = { failures = 5, cooldown = '1h' }",
+        "on = ['breaker', 'recovery']",
+        &[Failure, Success],
+    );
+    host.run_until("12:05");
+    assert!(host.told.is_empty());
+}
+
+#[test]
+fn a_ping_that_has_started_ends_even_with_nothing_to_do() {
+    let mut host = Host::new(
+        "12:00",
+        [job(
+            "a",
+            "1 12 * * *",
+            "[alert.beat]\nping = 'https://example.org/a'",
+        )],
+    );
+    host.script("a", &[Outcome::Skipped]);
+    host.run_until("12:05");
+    assert_eq!(told(&host), ["12:00 start", "12:01 success"]);
+}

@@ -90,6 +90,7 @@ fn failures_in_a_row_are_one_letter_until_it_is_replayed_or_dismissed() {
 
     let (first, last) = (host.rows_of("a")[0].id, host.rows_of("a")[3].clone());
     assert_eq!(host.replay(&last).unwrap().due, at("12:04"));
+    host.run_until("12:04:20");
     assert_eq!(letters(&host), [2]);
     assert!(host.decide(|engine, now| engine.dismiss(now, &"a".into(), first, "root")));
     assert!(letters(&host).is_empty());
@@ -192,7 +193,7 @@ fn without_history_only_trouble_gets_a_row() {
 }
 
 #[test]
-fn a_transient_job_is_spent_only_after_its_last_attempt() {
+fn a_transient_job_is_spent_only_once_nothing_is_left_to_retry_or_replay() {
     let mut once = Job::clone(&job("a", "@at 2027-01-04T12:01", RETRY));
     Arc::make_mut(&mut once.settings)
         .layers
@@ -201,9 +202,37 @@ fn a_transient_job_is_spent_only_after_its_last_attempt() {
             ..Layer::default()
         }));
     let mut host = Host::new("12:00", [Arc::new(once)]);
-    host.script("a", &[Failure, Success]);
-    host.run_until("12:01:05");
-    assert!(host.spent.is_empty());
+    host.script("a", &[Failure, Failure, Failure, Success]);
     host.run_until("12:01:15");
+    assert!(host.spent.is_empty());
+    host.run_until("12:01:35");
+    assert!(host.spent.is_empty());
+    host.replay(&host.rows_of("a")[2].clone()).unwrap();
+    host.run_for(span("1s"));
     assert_eq!(host.spent, ["a".into()]);
+}
+
+#[test]
+fn a_replay_settles_only_its_own_run_and_only_once_it_has_run() {
+    let mut host = failing(
+        "max_runs = 3\ncondition = { command = 'true' }",
+        &[Failure, Failure, Failure, Queued, Success],
+    );
+    host.run_until("12:05");
+    let rows: Vec<Run> = host.rows.values().cloned().collect();
+    for (index, left) in [(1, &[3][..]), (2, &[2]), (0, &[1]), (1, &[])] {
+        host.replay(&rows[index]).unwrap();
+        host.run_for(span("1s"));
+        assert_eq!(letters(&host), left);
+    }
+}
+
+#[test]
+fn retries_that_wait_side_by_side_are_bounded() {
+    let mut host = failing(
+        "overlap = 'allow'\nqueue = { depth = 2 }\nretry = { attempts = 'unlimited', delay = '1h' }",
+        &[Failure],
+    );
+    host.run_until("12:30");
+    assert_eq!(host.waiting.len(), 2);
 }

@@ -205,3 +205,19 @@ fn spread_is_stable_and_keeps_the_due_time() {
     assert_eq!(a, [(at("13:00"), a[0].1), (at("14:00"), a[0].1)]);
     assert!(a[0].1 != b[0].1 && a[0].1.max(b[0].1) < span("30m"));
 }
+
+#[test]
+fn a_job_that_fits_its_interval_loses_nothing_to_a_backlog() {
+    let mut host = slow("36s", [job("a", "* * * * *", "catch_up = 'all'")]);
+    host.restart_after("310s");
+    host.run_until("12:30:50");
+    assert!(
+        host.rows.len() == 30
+            && host
+                .rows
+                .values()
+                .all(|run| run.outcome == Outcome::Success),
+        "{:?}",
+        host.history("a")
+    );
+}

@@ -114,3 +114,15 @@ fn a_join_never_mixes_two_workflow_runs() {
     host.run_until("12:20");
     assert_eq!(outcomes(&host)[3], "skipped skipped");
 }
+
+#[test]
+fn each_workflow_run_gets_its_own_run_of_a_step_that_is_busy() {
+    let mut host = pipeline();
+    host.hold("left", None, Some("12:30"));
+    for time in ["12:05", "12:10"] {
+        host.run_until(time);
+        host.trigger("extract", false).unwrap();
+    }
+    host.run_until("12:40");
+    assert_eq!(outcomes(&host)[3], "success success success");
+}

@@ -1,68 +1,16 @@
-//! `list` and `show`.
+//! `show`.
 
 use serde_json::{Map, Value, json};
 
 use super::arguments::Jobs;
 use super::screen::{
-    BAD, BUSY, Cell, FAINT, PLAIN, STRONG, Screen, WARY, cell, or_dash, plain, style_of,
+    BAD, BUSY, FAINT, PLAIN, STRONG, Screen, WARY, cell, or_dash, plain, strip, style_of, took,
 };
-use super::{Failure, Outcome, Session};
-use crate::protocol::{JobSummary, List, Show, ShowReply};
+use super::{Outcome, Session};
+use crate::protocol::{Show, ShowReply};
 use crate::text::counted;
 
 impl Session {
-    pub(super) fn summaries(&mut self, jobs: Jobs) -> Result<Vec<JobSummary>, Failure> {
-        let mut call = List {
-            jobs: Some(jobs.names),
-            tags: Some(jobs.tags),
-            after: None,
-        };
-        let mut all = Vec::new();
-        loop {
-            let page = self.call(&call)?;
-            all.extend(page.jobs);
-            if !page.more {
-                return Ok(all);
-            }
-            call.after = all.last().map(|job: &JobSummary| job.name.to_string());
-        }
-    }
-
-    pub(super) fn list(&mut self, jobs: Jobs) -> Outcome {
-        let jobs = self.summaries(jobs)?;
-        if self.json {
-            self.screen.json(&jobs)?;
-        } else if jobs.is_empty() {
-            let folder = self.layout.admin_jobs();
-            super::screen::tell(
-                FAINT,
-                "note",
-                &format!(
-                    "there are no jobs that you may see; job files go in {}",
-                    folder.display()
-                ),
-            );
-        } else {
-            let screen = &self.screen;
-            let row = |job: &JobSummary| {
-                [
-                    cell(STRONG, &job.name),
-                    plain(&job.schedule),
-                    plain(&job.user),
-                    last(screen, job),
-                    next(screen, job),
-                    cell(FAINT, gist(&job.command)),
-                ]
-            };
-            let rows: Vec<_> = jobs.iter().map(row).collect();
-            self.screen.table(
-                Some(["JOB", "SCHEDULE", "USER", "LAST", "NEXT", "COMMAND"]),
-                rows,
-            )?;
-        }
-        Ok(0)
-    }
-
     pub(super) fn show(&mut self, jobs: Jobs) -> Outcome {
         let names_one =
             matches!(&jobs.names[..], [name] if !name.contains(['*', '?'])) && jobs.tags.is_empty();
@@ -94,47 +42,6 @@ impl Session {
     }
 }
 
-/// The start of a command: a crontab line's name says little about it.
-fn gist(command: &str) -> String {
-    const WIDTH: usize = 40;
-    let words = command
-        .split_whitespace()
-        .take(WIDTH)
-        .collect::<Vec<_>>()
-        .join(" ");
-    words
-        .char_indices()
-        .nth(WIDTH)
-        .map_or(words.clone(), |(end, _)| format!("{}…", &words[..end]))
-}
-
-fn last(screen: &Screen, job: &JobSummary) -> Cell {
-    match (&job.running[..], &job.last) {
-        ([], _) if !job.waiting.is_empty() => {
-            cell(BUSY, format_args!("{} queued", job.waiting.len()))
-        }
-        ([], _) if job.late => cell(BAD, "late"),
-        ([_], _) => cell(BUSY, "running"),
-        ([], Some(last)) => cell(
-            style_of(last.outcome),
-            format_args!("{} {}", last.outcome, screen.relative(last.time)),
-        ),
-        ([], None) => cell(FAINT, "-"),
-        (runs, _) => cell(BUSY, format_args!("{} running", runs.len())),
-    }
-}
-
-fn next(screen: &Screen, job: &JobSummary) -> Cell {
-    match (job.enabled, job.paused) {
-        (false, _) => cell(FAINT, "off"),
-        (_, true) => cell(WARY, "paused"),
-        _ if let Some(state @ ("open" | "half-open")) = job.breaker.as_deref() => {
-            cell(BAD, format_args!("breaker {state}"))
-        }
-        _ => or_dash(job.next.map(|due| screen.relative(due))),
-    }
-}
-
 fn as_json(reply: &ShowReply) -> Value {
     let settings = reply.settings.iter().map(|setting| {
         let value = serde_json::from_str::<Value>(&setting.value).unwrap_or_default();
@@ -145,6 +52,8 @@ fn as_json(reply: &ShowReply) -> Value {
     });
     let mut json = json!(reply.job);
     json["waiting_runs"] = json!(reply.waiting);
+    json["recent_runs"] = json!(reply.recent_runs);
+    json["recent_successes"] = json!(reply.recent_successes);
     json["words"] = json!(reply.words);
     json["upcoming"] = json!(reply.upcoming);
     json["settings"] = settings.collect::<Map<_, _>>().into();
@@ -158,6 +67,8 @@ fn print(
         words,
         waiting,
         settings,
+        recent_runs,
+        recent_successes,
         ..
     }: &ShowReply,
 ) -> std::io::Result<()> {
@@ -245,6 +156,20 @@ fn print(
         );
         ("last", cell(style_of(last.outcome), text))
     }));
+    if let Some(last) = job.last.as_ref().filter(|_| *recent_runs > 0) {
+        let typical = last.typical_seconds.map_or(String::new(), |seconds| {
+            format!(
+                "; typically {}",
+                took(std::time::Duration::from_secs_f64(seconds))
+            )
+        });
+        let rate = format!(
+            "{}% of the last {} succeeded{typical}",
+            recent_successes * 100 / recent_runs,
+            counted(*recent_runs, "run")
+        );
+        facts.push(("runs", strip(&last.recent).then(plain(rate))));
+    }
     screen.table(
         None,
         facts
@@ -253,7 +178,11 @@ fn print(
     )?;
 
     screen.line("")?;
-    let rows = settings.iter().map(|setting| {
+    // Keys with no value would bury the others.
+    let is_set = |setting: &&crate::protocol::ShownSetting| {
+        !setting.from.is_empty() || !["null", "[]", "{}", "\"\""].contains(&setting.value.as_str())
+    };
+    let rows = settings.iter().filter(is_set).map(|setting| {
         let from: Vec<&str> = setting
             .from
             .iter()

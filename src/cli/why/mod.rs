@@ -1,0 +1,345 @@
+//! `why`: one plain answer, and the next step.
+
+mod advice;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use chrono::{Days, NaiveTime};
+use serde::Serialize;
+
+use super::arguments::Jobs;
+use super::screen::{FAINT, Screen, cell, plain};
+use super::{Failure, Outcome, Session};
+use crate::job::{Diagnostic, Run};
+use crate::protocol::{
+    Changes, ClientError, Error, History, JobSummary, Logs, Show, ShowReply, Status,
+};
+use crate::schedule::{Moment, Timestamp};
+use crate::source::{self, Catalog};
+
+/// A piece of a command can match many jobs.
+const MAX_ANSWERS: usize = 5;
+
+#[derive(Default, Serialize)]
+struct Answer {
+    /// A job's name, or a file's path.
+    about: String,
+    answer: String,
+    next_step: Option<String>,
+    /// The last line that the run printed.
+    output: Option<String>,
+    run: Option<Run>,
+}
+
+fn answer(about: &str, answer: String, next_step: impl Into<Option<String>>) -> Answer {
+    Answer {
+        about: about.into(),
+        answer,
+        next_step: next_step.into(),
+        ..Answer::default()
+    }
+}
+
+impl Session {
+    pub(super) fn why(&mut self, word: &str, time: &[String]) -> Outcome {
+        let asked = (!time.is_empty())
+            .then(|| period(&self.screen, &time.join(" ")))
+            .transpose()
+            .map_err(Failure::Refused)?;
+        let (answers, status) = match self.answers(word, asked) {
+            Err(Failure::Client(ClientError::NoDaemon(..))) => {
+                let step = "start it with `systemctl start cronward`; `journalctl -u cronward` says why it stopped";
+                (
+                    vec![answer(
+                        word,
+                        "No job is running, because the daemon is not.".into(),
+                        step.to_string(),
+                    )],
+                    3,
+                )
+            }
+            answers => (answers?, 0),
+        };
+
+        if self.json {
+            self.screen.json(&answers)?;
+            return Ok(status);
+        }
+        for Answer {
+            answer,
+            next_step,
+            output,
+            ..
+        } in &answers
+        {
+            self.screen.line(plain(answer))?;
+            for (label, text) in [("output", output), ("next", next_step)] {
+                text.iter().try_for_each(|text| {
+                    self.screen.line(format_args!(
+                        "  {} {}",
+                        cell(FAINT, format_args!("{label}:")),
+                        plain(text)
+                    ))
+                })?;
+            }
+        }
+        Ok(status)
+    }
+
+    fn answers(
+        &mut self,
+        word: &str,
+        asked: Option<Range<Timestamp>>,
+    ) -> Result<Vec<Answer>, Failure> {
+        let mut problems = self.call(&Status {})?.problems;
+        let not_found = match self.call(&Show { job: word.into() }) {
+            Ok(shown) => return self.about_job(&shown, asked, &problems),
+            Err(failure @ Failure::Client(ClientError::Daemon(Error::NotFound { .. }))) => failure,
+            Err(failure) => return Err(failure),
+        };
+
+        // The daemon does not report leftovers of editors, which is where a job can hide too.
+        problems.extend(
+            Catalog::offline(self.layout.clone())
+                .scan()
+                .diagnostics
+                .into_iter()
+                .filter(|found| found.message.starts_with("ignored")),
+        );
+        let path = std::path::absolute(word)
+            .unwrap_or_default()
+            .display()
+            .to_string();
+        let mut jobs = self.summaries(Jobs::default())?;
+        let glob = wildmatch::WildMatch::new(word);
+        jobs.retain(|job| {
+            job.source == path
+                || job.source.ends_with(&format!("/{word}"))
+                || job.command.contains(word)
+                || glob.matches(&job.name)
+        });
+
+        let mut answers = Vec::new();
+        for problem in problems
+            .iter()
+            .filter(|problem| problem.keeps_from_loading() && concerns(problem, word, &path))
+        {
+            if answers
+                .iter()
+                .all(|known: &Answer| known.about != problem.file)
+            {
+                answers.push(answer(
+                    &problem.file,
+                    format!("{} is not in force: {}.", place(problem), problem.message),
+                    mend(problem),
+                ));
+            }
+        }
+        for job in jobs.iter().take(MAX_ANSWERS) {
+            let shown = self.call(&Show {
+                job: job.name.to_string(),
+            })?;
+            answers.extend(self.about_job(&shown, asked.clone(), &[])?);
+        }
+        if jobs.len() > MAX_ANSWERS {
+            answers.push(answer(
+                word,
+                format!("{} more jobs match.", jobs.len() - MAX_ANSWERS),
+                "name one; `cronctl list` shows them".to_string(),
+            ));
+        }
+
+        let past = Changes {
+            jobs: Some(vec![word.into()]),
+            ..Changes::default()
+        };
+        if answers.is_empty()
+            && let Some(change) = self.call(&past).ok().and_then(|reply| {
+                reply
+                    .changes
+                    .into_iter()
+                    .find(|change| change.what == "removed")
+            })
+        {
+            let text = format!(
+                "{word} was removed at {}: no file has defined it since.",
+                self.screen.time_and_relative(change.time)
+            );
+            answers.push(answer(
+                word,
+                text,
+                format!("put its file back; `cronctl history {word}` has its runs"),
+            ));
+        }
+        if answers.is_empty() {
+            Err(not_found)
+        } else {
+            Ok(answers)
+        }
+    }
+
+    fn about_job(
+        &mut self,
+        shown: &ShowReply,
+        asked: Option<Range<Timestamp>>,
+        problems: &[Diagnostic],
+    ) -> Result<Vec<Answer>, Failure> {
+        let job = &shown.job;
+        let call = History {
+            jobs: Some(vec![job.name.to_string()]),
+            due_before: asked.as_ref().map(|asked| asked.end),
+            limit: Some(50),
+            ..History::default()
+        };
+        let rows = self.call(&call)?.runs;
+        let mut main = match asked {
+            Some(asked) => self.at_time(job, &rows, &asked),
+            None => advice::at_present(&self.screen, shown, &rows),
+        };
+        if let Some(run) = main.run.as_ref().filter(|run| run.outcome.is_failure()) {
+            main.output = self.last_line(run)?;
+        }
+
+        let stale = problems.iter().find(|problem| {
+            problem.file == job.source
+                && problem.is_error()
+                && (!job.crontab || problem.line.is_none_or(|line| line == job.line))
+        });
+        let stale = stale.map(|problem| {
+            answer(
+                &problem.file,
+                format!(
+                    "Its file has an error, so an edit may not be in force. {}: {}.",
+                    place(problem),
+                    problem.message
+                ),
+                mend(problem),
+            )
+        });
+        Ok([main].into_iter().chain(stale).collect())
+    }
+
+    fn at_time(&self, job: &JobSummary, rows: &[Run], asked: &Range<Timestamp>) -> Answer {
+        let (name, screen, last_due) = (&job.name, &self.screen, |run: &Run| {
+            run.last_due.unwrap_or(run.due)
+        });
+        let mut within = rows
+            .iter()
+            .filter(|run| last_due(run) >= asked.start && run.retry.is_none());
+        let eventful = within
+            .clone()
+            .find(|run| run.outcome != crate::job::Outcome::Success);
+        if let Some(run) = eventful.or(within.next()) {
+            return advice::about_run(screen, job, run);
+        }
+
+        let when = screen.time(asked.start);
+        let (text, step) = match rows.iter().max_by_key(|run| last_due(run)) {
+            _ if asked.start > screen.now => (
+                format!("{when} has not come yet."),
+                format!("`cronctl forecast {name} --runs` shows what will run"),
+            ),
+            Some(run) => (
+                format!(
+                    "{name} was not due at {when}; the due time before that was {}.",
+                    screen.time(last_due(run))
+                ),
+                format!("`cronctl next --job {name}` explains its schedule"),
+            ),
+            None => (
+                format!("The history has no due time of {name} up to {when}."),
+                format!("`cronctl changes {name}` shows when it was added or changed"),
+            ),
+        };
+        answer(name, text, step)
+    }
+
+    fn last_line(&mut self, run: &Run) -> Result<Option<String>, Failure> {
+        let (call, mut tail) = (
+            Logs {
+                run: Some(run.id),
+                offset: run.output_bytes.map(|bytes| bytes.saturating_sub(300)),
+                ..Logs::default()
+            },
+            Vec::new(),
+        );
+        if run.output_bytes > Some(0) {
+            self.each_piece(call, |_, bytes| std::io::Write::write_all(&mut tail, bytes))?;
+        }
+        Ok(String::from_utf8_lossy(&tail)
+            .lines()
+            .map(str::trim)
+            .rfind(|line| !line.is_empty())
+            .map(String::from))
+    }
+}
+
+/// A bad line of a crontab costs only itself; any other problem, its whole file.
+fn concerns(problem: &Diagnostic, word: &str, path: &str) -> bool {
+    let text = crate::sys::files::open_regular(problem.file.as_ref())
+        .and_then(|_| source::read_file(problem.file.as_ref()))
+        .unwrap_or_default();
+    let text = String::from_utf8_lossy(&text);
+    let own_line = problem
+        .line
+        .filter(|_| !problem.file.ends_with(".toml"))
+        .map(|line| text.lines().nth(line as usize - 1).unwrap_or_default());
+    let excerpt = problem
+        .excerpt
+        .as_ref()
+        .is_some_and(|excerpt| excerpt.text.contains(word));
+    problem.file == path
+        || problem.file.ends_with(&format!("/{word}"))
+        || own_line.unwrap_or(&text).contains(word)
+        || excerpt
+}
+
+fn place(problem: &Diagnostic) -> String {
+    problem
+        .line
+        .iter()
+        .fold(problem.file.clone(), |file, line| format!("{file}:{line}"))
+}
+
+fn mend(problem: &Diagnostic) -> String {
+    let usual = if problem.message.starts_with("ignored") {
+        "rename the file"
+    } else {
+        "mend the file"
+    };
+    format!(
+        "{}; it then loads by itself",
+        problem.help.as_deref().unwrap_or(usual)
+    )
+}
+
+/// The minute of `02:30`, `yesterday 02:30` or a date and time; the whole of `today`, `yesterday` or a date.
+fn period(screen: &Screen, typed: &str) -> Result<Range<Timestamp>, String> {
+    let (zone, text) = (screen.zone(), typed.trim().to_lowercase());
+    let (today, (word, rest)) = (
+        zone.local(screen.now).date_naive(),
+        text.split_once(' ').unwrap_or((&text, "")),
+    );
+    let clock = |text: &str| {
+        NaiveTime::parse_from_str(text, "%H:%M")
+            .or_else(|_| NaiveTime::parse_from_str(text, "%H:%M:%S"))
+    };
+    let full = match (word, clock(word)) {
+        ("today", _) => format!("{today} {rest}"),
+        ("yesterday", _) => format!("{} {rest}", today - Days::new(1)),
+        (_, Ok(time)) => format!(
+            "{} {time}",
+            today - Days::new((zone.instant(today.and_time(time)) > screen.now).into())
+        ),
+        _ => text.clone(),
+    };
+    let start = full
+        .trim()
+        .parse::<Moment>()
+        .map_err(|_| {
+            format!("`{typed}` is not a time; write 02:30, yesterday 02:30, or 2027-03-01T09:00")
+        })?
+        .in_zone(zone);
+    Ok(start..start + Duration::from_secs(if full.contains(':') { 60 } else { 86_400 }))
+}

@@ -1,0 +1,64 @@
+//! What happens, as it happens.
+
+use std::sync::Arc;
+
+use tokio::sync::broadcast::error::RecvError;
+
+use super::selection::Selection;
+use crate::daemon::Daemon;
+use crate::daemon::server::Exchange;
+use crate::job::{Change, Run};
+use crate::protocol::*;
+
+impl Daemon {
+    pub(in crate::daemon) fn publish(&self, run: Option<&Run>, change: Option<&Change>) {
+        if self.events.receiver_count() > 0 {
+            let _ = self.events.send(Arc::new(EventsReply {
+                run: run.cloned(),
+                change: change.cloned(),
+                lost: 0,
+            }));
+        }
+    }
+
+    /// Ends only when the caller hangs up.
+    pub(super) async fn stream_events(
+        &self,
+        exchange: &mut Exchange<'_>,
+        selection: Selection,
+    ) -> Result<EventsReply, Error> {
+        let names = (!selection.is_empty())
+            .then(|| self.select(exchange.caller, &selection))
+            .transpose()?;
+        let (visible, mut events) = (exchange.caller.visible(), self.events.subscribe());
+        let is_wanted = |event: &EventsReply| {
+            let about_run = event.run.as_ref().map(|run| (Some(&run.job), run.owner));
+            about_run
+                .or(event
+                    .change
+                    .as_ref()
+                    .map(|change| (change.job.as_ref(), change.owner)))
+                .is_none_or(|(job, owner)| {
+                    visible.includes(owner)
+                        && names
+                            .as_ref()
+                            .is_none_or(|names| job.is_some_and(|job| names.contains(job)))
+                })
+        };
+
+        let mut event = Arc::default();
+        loop {
+            if is_wanted(&event) {
+                exchange.reply(&event, true).await?;
+            }
+            event = match exchange.unless_abandoned(events.recv()).await? {
+                Ok(event) => event,
+                Err(RecvError::Lagged(lost)) => Arc::new(EventsReply {
+                    lost,
+                    ..EventsReply::default()
+                }),
+                Err(RecvError::Closed) => return Ok(EventsReply::default()),
+            };
+        }
+    }
+}
