@@ -141,6 +141,7 @@ impl Daemon {
             alerts: std::mem::take(&mut scan.alerts),
             problems,
         };
+        self.report_alerts();
         self.report(
             Part::Watches,
             update.watch_error.take().into_iter().collect(),

@@ -103,7 +103,6 @@ impl Daemon {
         let mut wait = FIRST_WAIT;
         loop {
             let Some(alert) = self.alert(&notification.alert) else {
-                self.set_health(&notification.alert, &Ok(()));
                 return Err("no file defines the alert any more".into());
             };
             let verdict = self.try_to_deliver(&alert, notification).await;
@@ -185,6 +184,14 @@ impl Daemon {
                 ),
             ),
         };
+        drop(failing);
+        self.report_alerts();
+    }
+
+    /// Call this also when alerts may have gone.
+    pub(super) fn report_alerts(&self) {
+        let mut failing = self.outbox.failing.borrow_mut();
+        failing.retain(|name, _| self.alert(name).is_some());
         self.report(Part::Alerts, failing.values().cloned().collect());
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Engine, Now};
-use crate::job::{Job, Limits};
+use crate::job::{Job, JobName, Limits};
 use crate::schedule::Timestamp;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -18,6 +18,20 @@ pub(super) struct Capacity {
     limits: Limits,
     /// The uptime of the last second's starts: root's, and everyone's.
     starts: [VecDeque<Duration>; 2],
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Resource {
+    Pool(Arc<str>),
+    /// For root's runs, or for users'.
+    Host(usize),
+}
+
+/// What a run has to wait for, and when that may end by itself.
+pub(super) struct Shortage {
+    pub of: Resource,
+    pub reason: String,
+    pub until: Option<Timestamp>,
 }
 
 /// What is running.
@@ -48,25 +62,28 @@ impl Capacity {
         self.limits != Limits::default() || job.settings.pool.is_some()
     }
 
-    /// What a run of `job` has to wait for, and when that may end by itself.
-    pub fn shortage(
-        &self,
-        now: Now,
-        job: &Job,
-        load: &Load,
-    ) -> Option<(String, Option<Timestamp>)> {
+    pub fn shortage(&self, now: Now, job: &Job, load: &Load) -> Option<Shortage> {
         let class = usize::from(is_users(job.source.owner));
         if let Some((pool, size)) = job.settings.pool.as_ref().zip(job.settings.links.pool_size)
             && load.pools.get(&pool.0).is_some_and(|used| *used >= size)
         {
-            return Some((format!("the pool {} is full", pool.0), None));
+            return Some(Shortage {
+                of: Resource::Pool(Arc::clone(&pool.0)),
+                reason: format!("the pool {} is full", pool.0),
+                until: None,
+            });
         }
+        let of_host = |limit: &str, until| Shortage {
+            of: Resource::Host(class),
+            reason: format!("the host is at its `{limit}`"),
+            until,
+        };
         if self
             .limits
             .max_running
             .is_some_and(|most| load.running[class] >= most)
         {
-            return Some(("the host is at its `max_running`".into(), None));
+            return Some(of_host("max_running", None));
         }
 
         let starts = &self.starts[class];
@@ -78,8 +95,8 @@ impl Capacity {
         let left = (*oldest + SECOND)
             .checked_sub(now.uptime)
             .filter(|left| !left.is_zero())?;
-        Some((
-            "the host is at its `max_starts_per_second`".into(),
+        Some(of_host(
+            "max_starts_per_second",
             Some(now.wall + left + Timestamp::TICK),
         ))
     }
@@ -111,14 +128,11 @@ impl Engine {
         }
     }
 
-    /// Counting takes a pass over all runs, which only a limit or a pool is worth.
-    pub(super) fn load_now(&self) -> Load {
+    /// Counting takes a pass over all runs, which is worth it only if one of `jobs` is under a limit or a pool.
+    pub(super) fn load_now<'a>(&self, jobs: impl Iterator<Item = &'a JobName>) -> Load {
         let mut load = Load::default();
-        if self
-            .queue
-            .runs
-            .values()
-            .filter_map(|run| self.job(&run.job))
+        if jobs
+            .filter_map(|name| self.job(name))
             .any(|view| self.capacity.applies_to(view.job))
         {
             self.running

@@ -92,6 +92,13 @@ impl Engine {
 impl Engine {
     /// Backoffs, cooldowns and waits count elapsed time, so their ends move with the clock.
     fn keep_elapsed_times(&mut self, moved: impl Fn(Timestamp) -> Timestamp) {
+        let waiting: Vec<JobName> = self
+            .queue
+            .runs
+            .keys()
+            .map(|(name, _)| name.clone())
+            .collect();
+        waiting.iter().for_each(|name| self.queue.job_changed(name));
         for (key, run) in &mut self.queue.runs {
             for time in [&mut run.queued, &mut run.not_before, &mut run.unmet_since] {
                 *time = time.map(&moved);

@@ -165,7 +165,7 @@ impl Engine {
         let wakes = [
             self.agenda.next_wake(self.last_tick),
             self.timers.first().map(|(time, _)| *time),
-            self.queue.next_look,
+            self.queue.next_look(),
         ];
         wakes.into_iter().flatten().min().filter(|_| !self.stopping)
     }
@@ -249,7 +249,7 @@ impl Engine {
     /// Call this after any change to a job: sets its wake-ups, and drops a preparation that no
     /// longer fits.
     fn plan(&mut self, name: &JobName) {
-        self.queue.is_stale = true;
+        self.queue.job_changed(name);
         self.set_timer(name);
 
         let view = self.job(name);

@@ -3,11 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::capacity::{Load, is_users};
-use super::{Action, Circuit, Engine, JobView, Now, Refusal, RunKey, key};
+use super::capacity::{Load, Resource, Shortage, is_users};
+use super::{Action, Circuit, Engine, JobView, Now, Refusal, RunKey, key, of_job};
 use crate::job::{Cause, JobName, Outcome, Overlap, Run, RunId};
 use crate::schedule::Timestamp;
 
+/// Root's runs come first, then those of higher priority, then older ones; catching up comes last.
+type Rank = (bool, Reverse<i32>, bool, RunId, JobName);
+
+/// A run is looked at again only when its job has changed, its time has come, or it is first in a line.
 #[derive(Default)]
 pub(super) struct Queue {
     pub runs: BTreeMap<RunKey, Run>,
@@ -17,19 +21,56 @@ pub(super) struct Queue {
     pub cancelled: BTreeSet<RunId>,
     /// Something has happened that may let one start.
     pub is_stale: bool,
-    pub next_look: Option<Timestamp>,
+    changed: BTreeSet<JobName>,
+    timers: BTreeSet<(Timestamp, JobName)>,
+    /// The runs that wait for nothing but a place.
+    lines: BTreeMap<Resource, BTreeSet<Rank>>,
+    in_line: BTreeMap<RunId, (Resource, Rank)>,
+    /// When the first of some line may get its place with no run ending.
+    line_moves: Option<Timestamp>,
 }
 
 enum Verdict {
     Start,
     /// Why, and when that may end by itself.
     Wait(String, Option<Timestamp>),
+    /// It has to wait for a place, but only until this time.
+    Line(Shortage, Option<Timestamp>),
     Drop(Outcome, String),
+}
+
+impl Queue {
+    pub fn next_look(&self) -> Option<Timestamp> {
+        self.timers
+            .first()
+            .map(|(time, _)| *time)
+            .into_iter()
+            .chain(self.line_moves)
+            .min()
+    }
+
+    pub fn job_changed(&mut self, name: &JobName) {
+        self.is_stale = true;
+        self.changed
+            .extend(of_job(&self.runs, name).next().map(|_| name.clone()));
+    }
+
+    /// Returns the line that it was in.
+    fn leave_line(&mut self, id: RunId) -> Option<Resource> {
+        let (resource, rank) = self.in_line.remove(&id)?;
+        let line = self.lines.get_mut(&resource)?;
+        line.remove(&rank);
+        if line.is_empty() {
+            self.lines.remove(&resource);
+        }
+        Some(resource)
+    }
 }
 
 impl Engine {
     pub(super) fn enqueue(&mut self, run: Run) {
         self.queue.is_stale = true;
+        self.queue.changed.insert(run.job.clone());
         self.queue.unsaved.insert(key(&run));
         self.queue.runs.insert(
             key(&run),
@@ -43,16 +84,25 @@ impl Engine {
     }
 
     pub(super) fn dequeue(&mut self, run: &Run) -> Option<Run> {
+        self.queue.leave_line(run.id);
         self.queue.runs.remove(&key(run))
     }
 
     pub(super) fn dispatch(&mut self, now: Now) {
-        self.queue.is_stale |= self.queue.next_look.is_some_and(|look| look <= now.wall);
+        self.queue.is_stale |= self.queue.line_moves.is_some_and(|time| time <= now.wall);
+        while self
+            .queue
+            .timers
+            .first()
+            .is_some_and(|(time, _)| *time <= now.wall)
+            && let Some((_, name)) = self.queue.timers.pop_first()
+        {
+            self.queue.job_changed(&name);
+        }
         while std::mem::take(&mut self.queue.is_stale) && !self.stopping {
-            self.queue.next_look = None;
-            if !self.queue.runs.is_empty() {
-                self.look_at_each(now);
-            }
+            let changed = std::mem::take(&mut self.queue.changed);
+            self.queue.line_moves = None;
+            self.look_at_candidates(now, &changed);
         }
 
         for key in std::mem::take(&mut self.queue.unsaved) {
@@ -70,57 +120,94 @@ impl Engine {
         }
     }
 
-    /// Root's runs come first, then those of higher priority, then older ones; catching up comes last.
-    fn look_at_each(&mut self, now: Now) {
-        let rank = |run: &Run| {
-            let priority = self
-                .job(&run.job)
-                .map_or(0, |view| view.job.settings.priority);
-            (
-                is_users(run.owner),
-                Reverse(priority),
-                run.cause == Cause::CatchUp,
-                run.id,
-                run.job.clone(),
-            )
-        };
-        let mut order: Vec<_> = self.queue.runs.values().map(rank).collect();
-        order.sort_unstable();
-        let under_way: BTreeSet<JobName> = self
-            .queue
-            .runs
-            .values()
-            .filter(|run| run.is_under_way())
-            .map(|run| run.job.clone())
-            .collect();
+    fn rank(&self, run: &Run) -> Rank {
+        let priority = self
+            .job(&run.job)
+            .map_or(0, |view| view.job.settings.priority);
+        (
+            is_users(run.owner),
+            Reverse(priority),
+            run.cause == Cause::CatchUp,
+            run.id,
+            run.job.clone(),
+        )
+    }
 
-        let mut load = self.load_now();
-        for (.., id, name) in order {
+    fn look_at_candidates(&mut self, now: Now, changed: &BTreeSet<JobName>) {
+        let of_changed = changed
+            .iter()
+            .flat_map(|name| of_job(&self.queue.runs, name))
+            .map(|run| self.rank(run));
+        let mut candidates: BTreeSet<Rank> = of_changed
+            .chain(
+                self.queue
+                    .lines
+                    .values()
+                    .filter_map(BTreeSet::first)
+                    .cloned(),
+            )
+            .collect();
+        let (mut load, mut under_way) = (
+            self.load_now(candidates.iter().map(|rank| &rank.4)),
+            BTreeMap::new(),
+        );
+
+        while let Some((.., id, name)) = candidates.pop_first() {
             let key = (name, id);
             let Some(run) = self.queue.runs.get(&key) else {
                 continue;
             };
-            let verdict = match self.job(&run.job) {
-                Some(view) => view.verdict(now, run, under_way.contains(&run.job), &load),
-                None => Verdict::Drop(Outcome::Cancelled, Refusal::NotLoaded.to_string()),
-            };
+            let has_one_under_way = *under_way
+                .entry(key.0.clone())
+                .or_insert_with(|| of_job(&self.queue.runs, &key.0).any(Run::is_under_way));
+            let (rank, verdict) = (
+                self.rank(run),
+                match self.job(&run.job) {
+                    Some(view) => view.verdict(now, run, has_one_under_way, &load),
+                    None => Verdict::Drop(Outcome::Cancelled, Refusal::NotLoaded.to_string()),
+                },
+            );
 
-            match (verdict, self.queue.runs.remove(&key)) {
-                (Verdict::Start, Some(run)) => self.start_waiting(now, run, &mut load),
-                (Verdict::Drop(outcome, reason), Some(run)) => {
-                    self.end(now, run.with_outcome(outcome, reason))
+            // Unless this one goes back to it, its line has a new first.
+            let left = self.queue.leave_line(id).filter(
+                |left| !matches!(&verdict, Verdict::Line(shortage, _) if shortage.of == *left),
+            );
+            candidates.extend(left.and_then(|left| self.queue.lines.get(&left)?.first().cloned()));
+            let Some(run) = self.queue.runs.remove(&key) else {
+                continue;
+            };
+            match verdict {
+                Verdict::Start => self.start_waiting(now, run, &mut load),
+                Verdict::Drop(outcome, reason) => self.end(now, run.with_outcome(outcome, reason)),
+                Verdict::Wait(reason, until) => self.wait_on(run, reason, until),
+                Verdict::Line(Shortage { of, reason, until }, expiry) => {
+                    self.queue.line_moves = self.queue.line_moves.into_iter().chain(until).min();
+                    self.queue
+                        .lines
+                        .entry(of.clone())
+                        .or_default()
+                        .insert(rank.clone());
+                    self.queue.in_line.insert(id, (of, rank));
+                    self.wait_on(run, reason, expiry);
                 }
-                (Verdict::Wait(reason, until), Some(mut run)) => {
-                    self.queue.next_look = self.queue.next_look.into_iter().chain(until).min();
-                    if run.reason.as_ref() != Some(&reason) {
-                        run.reason = Some(reason);
-                        self.queue.unsaved.insert(key.clone());
-                    }
-                    self.queue.runs.insert(key, run);
-                }
-                (_, None) => {}
             }
         }
+    }
+
+    fn wait_on(&mut self, run: Run, reason: String, until: Option<Timestamp>) {
+        self.queue
+            .timers
+            .extend(until.map(|until| (until, run.job.clone())));
+        self.queue
+            .unsaved
+            .extend((run.reason.as_ref() != Some(&reason)).then(|| key(&run)));
+        self.queue.runs.insert(
+            key(&run),
+            Run {
+                reason: Some(reason),
+                ..run
+            },
+        );
     }
 }
 
@@ -146,9 +233,13 @@ impl JobView<'_> {
             );
         }
 
-        match self.hindrance(now, run, has_one_under_way, load) {
+        match self.hindrance(now, run, has_one_under_way) {
             Some((reason, until)) => Verdict::Wait(reason, until.into_iter().chain(expiry).min()),
-            None => Verdict::Start,
+            None => self
+                .engine
+                .capacity
+                .shortage(now, self.job, load)
+                .map_or(Verdict::Start, |shortage| Verdict::Line(shortage, expiry)),
         }
     }
 
@@ -157,7 +248,6 @@ impl JobView<'_> {
         now: Now,
         run: &Run,
         has_one_under_way: bool,
-        load: &Load,
     ) -> Option<(String, Option<Timestamp>)> {
         if let Some(time) = run.not_before.filter(|time| *time > now.wall) {
             return Some((run.reason.clone().unwrap_or_default(), Some(time)));
@@ -179,9 +269,6 @@ impl JobView<'_> {
             (Overlap::Allow, _) => false,
             _ => self.running().next().is_some() || (has_one_under_way && !run.is_under_way()),
         };
-        if is_behind {
-            return Some(("waiting for the run before it".into(), None));
-        }
-        self.engine.capacity.shortage(now, self.job, load)
+        is_behind.then(|| ("waiting for the run before it".into(), None))
     }
 }

@@ -8,6 +8,7 @@ mod resources;
 mod run;
 mod settings;
 mod state;
+mod unit;
 mod values;
 
 use std::path::PathBuf;

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::policy::*;
 use super::resources::{IoClass, Limits, Nice};
+use super::unit::Unit;
 use super::values::*;
 use super::{Alert, CronLine};
 use crate::schedule::{Calendar, Span};

@@ -284,6 +284,12 @@ fn alert_test_says_whether_it_got_through() {
             .1
             .contains("there are hook")
     );
+    let file = host.read(JOBS);
+    for text in ["", &file] {
+        host.write(JOBS, text);
+        host.ok(&["reload"]);
+        host.ok(&["status", "--check"]);
+    }
     server.status.store(200, SeqCst);
     assert_eq!(
         host.ok(&["alert", "test", "hook"]),

@@ -1,5 +1,9 @@
 //! The options and mail settings that the replaced crons had.
 
+use std::os::unix::fs::symlink;
+
+use nix::sys::signal::Signal::SIGTERM;
+
 use crate::crontabs::*;
 use crate::harness::*;
 
@@ -44,5 +48,34 @@ fn an_automatic_transfer_encoding_gives_a_valid_header() {
         mail_of(&host, &table)
             .unwrap()
             .contains("-Encoding: 8bit\n")
+    );
+}
+
+#[test]
+fn called_as_cron_it_goes_to_the_background_unless_given_f_and_logs_by_l() {
+    let mut host = Host::new();
+    symlink(CRONWARD, host.path("cron")).unwrap();
+    host.write(TABLE, &line("exit 3"));
+    assert!(
+        host.command(host.path("cron"))
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    let pid = host.json(&["status"])["pid"].as_i64().unwrap() as i32;
+    let second = host.command(host.path("cron")).output().unwrap();
+    signal(pid, SIGTERM);
+    assert!(second.status.code() == Some(1) && text(&second.stderr).contains("another cronward"));
+    until("it has stopped", || !is_alive(pid));
+
+    host.start_with(host.command(host.path("cron")).args(["-f", "-L", "15"]));
+    host.fails(&["trigger", "-w", "cron.d/t:*"]);
+    until("the end is logged", || {
+        host.read("log").contains(") END ([")
+    });
+    assert!(
+        host.read("log").contains(") CMD ([")
+            && host.read("log").contains("failed with exit status 3)")
     );
 }

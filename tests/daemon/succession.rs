@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use nix::sys::signal::Signal::SIGTERM;
+use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
+use serde_json::json;
 
 use crate::crontabs::*;
 use crate::harness::*;
@@ -122,4 +123,96 @@ fn a_daemon_that_is_still_ending_is_not_taken_for_another_cron() {
     });
     host.start();
     assert_eq!(commands(&host), ["awake"]);
+}
+
+#[test]
+fn a_line_that_replaces_a_paused_one_stays_paused_even_if_the_daemon_was_down() {
+    let mut host = Host::new();
+    host.write(TABLE, &(line("one") + &line("other")));
+    host.start();
+    host.ok(&["pause", &name_of(&host, "one")]);
+    host.write(TABLE, &(line("two") + &line("other") + &line("new")));
+    assert_eq!(commands(&host), ["!two", "new", "other"]);
+
+    host.stop(SIGKILL);
+    host.write(TABLE, &(line("three") + &line("other") + "a bad line\n"));
+    host.start();
+    assert_eq!(commands(&host), ["!three", "other"]);
+}
+
+#[test]
+fn the_takeover_wakes_nothing_until_the_cause_is_mended_or_the_job_resumed() {
+    let mut host = Host::new();
+    host.write(
+        "etc/cron.d/fine",
+        &format!("{}@reboot {} booted\n", line("fine"), me()),
+    );
+    host.write("etc/cron.d/broken", &(line("sibling") + "a bad line\n"));
+    host.write("etc/cron.d/unfinished", line("unfinished").trim_end());
+    host.write("etc/cron.d/linked", &line("linked"));
+    fs::hard_link(host.path("etc/cron.d/linked"), host.path("second-name")).unwrap();
+    host.write("usr/sbin/cron", "");
+    let forecast = text(&host.ctl(&["check"]).stdout);
+    assert_eq!(
+        forecast.matches("1 job will be loaded paused").count(),
+        3,
+        "{forecast}"
+    );
+
+    host.write("var/lib/cronward/takeover", "");
+    host.write("run/crond.reboot", "");
+    host.start();
+    until("the takeover is stored", || {
+        !host.path("var/lib/cronward/takeover").exists()
+    });
+    host.stop(SIGKILL);
+    host.start();
+    assert_eq!(
+        commands(&host),
+        ["!linked", "!sibling", "!unfinished", "booted", "fine"]
+    );
+    assert!(
+        host.ok(&["status"])
+            .contains("cron was ignoring this file (line 1: it does not end in a newline)")
+    );
+    assert_eq!(host.json(&["history"]), json!([]));
+
+    host.write("etc/cron.d/broken", &line("sibling"));
+    host.write("etc/cron.d/later", line("later").trim_end());
+    fs::remove_file(host.path("second-name")).unwrap();
+    assert_eq!(
+        commands(&host),
+        [
+            "!unfinished",
+            "booted",
+            "fine",
+            "later",
+            "linked",
+            "sibling"
+        ]
+    );
+    host.ok(&["resume", "cron.d/unfinished:*"]);
+    host.stop(SIGTERM);
+    host.start();
+    assert_eq!(host.json(&["status"])["paused"], 0);
+}
+
+#[test]
+fn crontabs_wait_while_another_cron_holds_the_lock_and_job_files_do_not() {
+    let mut host = Host::new();
+    host.write(TABLE, &line("line"));
+    host.write(JOBS, &manual("a", "toml", ""));
+    host.write("run/crond.pid", "");
+    let lock = || fs::File::open(host.path("run/crond.pid")).unwrap();
+    let (other_cron, next_cron) = (lock(), lock());
+    other_cron.lock().unwrap();
+    host.start();
+    assert_eq!(commands(&host), ["toml"]);
+    assert!(host.ok(&["status"]).contains("another cron daemon"));
+
+    other_cron.unlock().unwrap();
+    until("it takes over by itself", || host.names().len() == 2);
+    assert!(next_cron.try_lock().is_err());
+    host.settings("[crontabs]\nenabled = false");
+    assert!(commands(&host) == ["toml"] && next_cron.try_lock().is_ok());
 }

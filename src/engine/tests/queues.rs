@@ -221,3 +221,20 @@ fn a_job_that_fits_its_interval_loses_nothing_to_a_backlog() {
         host.history("a")
     );
 }
+
+#[test]
+fn thousands_of_jobs_pass_through_one_pool_in_order() {
+    let first = job("a", "1 12 * * *", "pool = 'db'\n[pool.db]\nsize = 2");
+    let mut host = slow(
+        "1s",
+        (0..5000).map(|index| {
+            Arc::new(Job {
+                name: format!("j{index:04}").into(),
+                ..Job::clone(&first)
+            })
+        }),
+    );
+    host.run_until("13:00");
+    assert!(host.starts.len() == 5000 && host.starts.is_sorted_by_key(|(_, run, _)| run.id));
+    assert_eq!(host.history("j4999"), ["12:01 success at 12:42:39"]);
+}
