@@ -23,28 +23,22 @@ impl Session {
             strict,
         }: Checking,
     ) -> Outcome {
-        if dest.is_some() && files.len() != 1 {
-            return Err(Failure::Refused("--as takes exactly one FILE".into()));
-        }
-        let (jobs, mut problems) = if files.is_empty() {
+        let judges_modes = dest.is_none();
+        let (count, jobs, mut problems) = if files.is_empty() && dest.is_none() {
             let scan = Catalog::offline(self.layout.clone()).scan();
-            (scan.jobs, scan.diagnostics)
+            (scan.jobs.len(), scan.jobs, scan.diagnostics)
         } else {
-            let files = files
-                .into_iter()
-                .map(|file| (file.clone(), dest.clone().unwrap_or(file)))
-                .collect();
-            let proposal = Proposal {
-                files,
-                kind: tables.kind(),
-                dialect: tables.dialect,
-                is_for_this_host: dest.is_some(),
-                ..Proposal::default()
-            };
-            let trial = source::try_out(&self.layout, &proposal);
-            (trial.own, trial.diagnostics)
+            let proposal = self.proposal(files, tables, dest)?;
+            let trial = source::try_out(
+                &self.layout,
+                &Proposal {
+                    is_for_this_host: !judges_modes,
+                    ..proposal
+                },
+            );
+            (trial.own.len(), trial.touched, trial.diagnostics)
         };
-        problems.extend(lint::lint(&jobs, self.screen.now, dest.is_none()));
+        problems.extend(lint::lint(&jobs, self.screen.now, judges_modes));
 
         let ok = !problems
             .iter()
@@ -52,8 +46,8 @@ impl Session {
         match self.json {
             true => self
                 .screen
-                .json(&json!({ "ok": ok, "jobs": jobs.len(), "problems": problems }))?,
-            false => self.report(jobs.len(), &problems, "would load")?,
+                .json(&json!({ "ok": ok, "jobs": count, "problems": problems }))?,
+            false => self.report(count, &problems, "would load")?,
         }
         Ok(u8::from(!ok))
     }

@@ -20,7 +20,11 @@ pub(super) fn if_asked() {
 
 /// None if the daemon does not answer at once.
 fn summaries() -> Vec<JobSummary> {
-    let root = std::env::var_os("CRONWARD_ROOT")
+    let typed = std::env::args_os()
+        .skip_while(|word| word != "--root")
+        .nth(1);
+    let root = typed
+        .or(std::env::var_os("CRONWARD_ROOT"))
         .filter(|root| !root.is_empty())
         .unwrap_or("/".into());
     let Ok(mut client) = Client::connect(&Layout::new(root.as_ref()).socket()) else {

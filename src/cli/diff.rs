@@ -1,18 +1,18 @@
 //! `diff`: what installing some files would do to the host's jobs.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde_json::json;
 
 use super::arguments::Tables;
-use super::screen::{BAD, GOOD, WARY, cell, plain};
+use super::screen::{BAD, GOOD, WARY, cell, plain, tell};
 use super::{Failure, Outcome, Session};
 use crate::engine::{Engine, JobView};
 use crate::job::{Diagnostic, Job, JobName};
 use crate::schedule::Timestamp;
-use crate::source::{self, Proposal};
+use crate::source::{self, FileKind, Proposal};
 use crate::sys;
 
 #[derive(Serialize)]
@@ -27,13 +27,19 @@ struct Difference {
 }
 
 impl Session {
-    pub(super) fn diff(&mut self, paths: Vec<PathBuf>, tables: Tables) -> Outcome {
+    pub(super) fn diff(
+        &mut self,
+        paths: Vec<PathBuf>,
+        tables: Tables,
+        dest: Option<PathBuf>,
+    ) -> Outcome {
         let proposal = Proposal {
             is_for_this_host: true,
-            ..self.proposal(paths, tables)?
+            ..self.proposal(paths, tables, dest)?
         };
         let trial = source::try_out(&self.layout, &proposal);
         self.refuse_errors(&trial.diagnostics)?;
+        warn_of_gaps(&trial.installed_problems);
 
         let [old, new] =
             [trial.before, trial.after].map(|jobs| Engine::fresh(self.screen.now, jobs));
@@ -100,53 +106,66 @@ impl Session {
         Ok(0)
     }
 
-    /// A folder stands for all of `cron.d` if that is its name, or else for all of `jobs.d`.
+    /// A folder stands for all of `cron.d` or all of `jobs.d`.
     pub(super) fn proposal(
         &self,
         paths: Vec<PathBuf>,
         tables: Tables,
+        dest: Option<PathBuf>,
     ) -> Result<Proposal, Failure> {
         let mut proposal = Proposal {
             kind: tables.kind(),
             dialect: tables.dialect,
             ..Proposal::default()
         };
+        match (&paths[..], dest) {
+            ([file], Some(dest)) if source::is_read(&dest) => {
+                return Ok(Proposal {
+                    files: vec![(file.clone(), dest)],
+                    ..proposal
+                });
+            }
+            ([_], Some(dest)) => {
+                return Err(Failure::Refused(format!(
+                    "cronward would not read {}; job files go in {}",
+                    dest.display(),
+                    self.layout.admin_jobs().display()
+                )));
+            }
+            (_, Some(_)) => return Err(Failure::Refused("--as takes exactly one file".into())),
+            (_, None) => {}
+        }
+
         for path in paths {
-            let mut files = vec![path.clone()];
-            if path.is_dir() {
-                let is_cron_d = path
-                    .canonicalize()
-                    .is_ok_and(|path| path.ends_with("cron.d"));
-                let entries = path.read_dir().and_then(|entries| {
-                    entries
-                        .map(|entry| Ok(entry?.path()))
-                        .collect::<Result<Vec<_>, _>>()
-                });
-                files = entries.map_err(|error| {
-                    Failure::Refused(format!(
-                        "cannot list {}: {}",
-                        path.display(),
-                        sys::describe(&error)
-                    ))
-                })?;
-                files.retain(|file| {
-                    !file
-                        .file_name()
-                        .unwrap_or_default()
-                        .as_encoded_bytes()
-                        .starts_with(b".")
-                        && (is_cron_d || file.extension() == Some("toml".as_ref()))
-                });
-                files.sort();
+            let files = if path.is_dir() {
+                let is_cron_d = tables.kind() == Some(FileKind::SystemTable)
+                    || path
+                        .canonicalize()
+                        .is_ok_and(|path| path.ends_with("cron.d"));
                 proposal.replaced.push(if is_cron_d {
                     self.layout.cron_d()
                 } else {
                     self.layout.admin_jobs()
                 });
-            }
+                files_in(&path, is_cron_d)
+                    .map_err(|why| Failure::Refused(format!("{}: {why}", path.display())))?
+            } else {
+                vec![path]
+            };
+            // A path that tells nothing is taken for the installed table of its name, if there is one.
+            let dest =
+                |file: &Path| match file.file_name().map(|name| self.layout.cron_d().join(name)) {
+                    _ if file == "-" && tables.kind().is_none() => "-.toml".into(),
+                    Some(table)
+                        if tables.kind().or(FileKind::of(file)).is_none() && table.is_file() =>
+                    {
+                        table
+                    }
+                    _ => file.into(),
+                };
             proposal
                 .files
-                .extend(files.into_iter().map(|file| (file.clone(), file)));
+                .extend(files.into_iter().map(|file| (file.clone(), dest(&file))));
         }
         Ok(proposal)
     }
@@ -167,6 +186,45 @@ impl Session {
                 Err(Failure::Refused("these files would not load".into()))
             }
         }
+    }
+}
+
+fn files_in(folder: &Path, is_cron_d: bool) -> Result<Vec<PathBuf>, String> {
+    let entries = folder.read_dir().and_then(|entries| {
+        entries
+            .map(|entry| Ok(entry?.path()))
+            .collect::<Result<Vec<_>, _>>()
+    });
+    let mut files = entries.map_err(|error| sys::describe(&error))?;
+    files.retain(|file| {
+        !file
+            .file_name()
+            .unwrap_or_default()
+            .as_encoded_bytes()
+            .starts_with(b".")
+            && (is_cron_d || file.extension() == Some("toml".as_ref()))
+    });
+    files.sort();
+    (!files.is_empty())
+        .then_some(files)
+        .ok_or_else(|| "there is no job file in this folder; for crontabs, give --cron-d".into())
+}
+
+/// Only the daemon has the last good version of a file.
+pub(super) fn warn_of_gaps(installed_problems: &[Diagnostic]) {
+    let files: BTreeSet<&str> = installed_problems
+        .iter()
+        .filter(|problem| problem.is_error())
+        .map(|problem| problem.file.as_str())
+        .collect();
+    for file in files {
+        tell(
+            WARY,
+            "warning",
+            &format!(
+                "{file} is broken or unreadable, so jobs that the daemon has from it may be missing here"
+            ),
+        );
     }
 }
 

@@ -97,7 +97,7 @@ pub(super) fn row(screen: &Screen, run: &Run) -> [Cell; 6] {
         run.nominal
             .filter(|nominal| *nominal != run.due)
             .map(|nominal| format!("moved from {}", screen.time(nominal))),
-        run.reason.clone(),
+        run.reason.as_ref().map(|reason| screen.localized(reason)),
         run.not_before
             .filter(|time| run.outcome == job::Outcome::Queued && *time > screen.now)
             .map(|time| format!("next try {}", screen.relative(time))),

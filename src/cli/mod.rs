@@ -19,6 +19,7 @@ mod policies;
 mod screen;
 mod show;
 mod status;
+mod timeline;
 mod why;
 mod workflow;
 
@@ -117,7 +118,11 @@ impl Session {
             Command::Metrics => self.metrics(),
             Command::Reload { files, quiet } => self.reload(&files, quiet),
             Command::Check(checking) => self.check(checking),
-            Command::Diff { paths, tables } => self.diff(paths, tables),
+            Command::Diff {
+                paths,
+                tables,
+                dest,
+            } => self.diff(paths, tables, dest),
             Command::Forecast(forecasting) => self.forecast(forecasting),
             Command::Fmt { files, check } => self.fmt(&files, check),
             Command::Schema { host } => self.schema(host),

@@ -95,7 +95,10 @@ impl Session {
                         .first()
                         .map(|due| format!("next at {}", screen.time_and_relative(*due))),
                 ),
-                holds => holds.iter().map(|pause| format!("still {pause}")).collect(),
+                holds => holds
+                    .iter()
+                    .map(|pause| format!("still {}", screen.localized(pause)))
+                    .collect(),
             },
         )
     }

@@ -223,6 +223,22 @@ impl Screen {
         self.zone().local(time).format("%F %T")
     }
 
+    /// The daemon's words give times in UTC.
+    pub fn localized(&self, text: impl Display) -> String {
+        let word = |word: &str| match word
+            .split_once('Z')
+            .and_then(|(time, rest)| Some((format!("{time}Z").parse().ok()?, rest)))
+        {
+            Some((time, rest)) => format!("{}{rest}", self.time(time)),
+            None => word.into(),
+        };
+        text.to_string()
+            .split(' ')
+            .map(word)
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
     pub fn relative(&self, time: Timestamp) -> String {
         match time > self.now {
             true => format!(

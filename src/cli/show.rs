@@ -91,7 +91,11 @@ fn print(
             "held",
             cell(
                 WARY,
-                format_args!("{pause}; since {}", screen.time_and_relative(pause.since)),
+                format_args!(
+                    "{}; since {}",
+                    screen.localized(pause),
+                    screen.time_and_relative(pause.since)
+                ),
             ),
         )
     }));

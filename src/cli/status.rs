@@ -1,11 +1,14 @@
 //! `status` and `reload`.
 
+use std::path::{Path, PathBuf};
+
 use serde_json::json;
 
 use super::screen::{BAD, GOOD, STRONG, WARY, cell, plain, roughly, style_of};
 use super::{Failure, Outcome, Session};
-use crate::job::Diagnostic;
+use crate::job::{Diagnostic, Severity};
 use crate::protocol::{Reload, Status, StatusReply};
+use crate::source::is_read;
 use crate::text::counted;
 
 /// As a Nagios plugin's exit status.
@@ -14,6 +17,7 @@ enum Health {
     Ok = 0,
     Warning = 1,
     Critical = 2,
+    Unknown = 3,
 }
 
 fn health(status: &StatusReply) -> (Health, &'static str) {
@@ -47,6 +51,39 @@ fn counts(status: &StatusReply) -> String {
     )
 }
 
+/// Those of these files or folders, where whatever keeps one from being in force is an error.
+fn problems_of(paths: &[PathBuf], all: &[Diagnostic]) -> Vec<Diagnostic> {
+    let real = |path: &Path| {
+        path.canonicalize()
+            .or_else(|_| std::path::absolute(path))
+            .unwrap_or_default()
+    };
+    let named: Vec<PathBuf> = paths.iter().map(|path| real(path)).collect();
+    let of_named = all.iter().filter_map(|problem| {
+        let file = real(problem.file.as_ref());
+        let is_named = named.contains(&file);
+        let severity = if is_named && problem.keeps_from_loading() {
+            Severity::Error
+        } else {
+            problem.severity
+        };
+        (is_named || named.iter().any(|folder| file.starts_with(folder))).then(|| Diagnostic {
+            severity,
+            ..problem.clone()
+        })
+    });
+    let unread = paths.iter().filter_map(|path| match () {
+        () if path.symlink_metadata().is_err() => Some(
+            Diagnostic::error(path, "there is no such file")
+                .help("after deleting one, reload with no FILE"),
+        ),
+        () if path.extension() == Some("ics".as_ref()) => None,
+        () => (!is_read(path) && !is_read(&path.join("any")))
+            .then(|| Diagnostic::error(path, "cronward does not read this place")),
+    });
+    of_named.chain(unread).collect()
+}
+
 impl Session {
     pub(super) fn status(&mut self) -> Outcome {
         let status = self.call(&Status {})?;
@@ -69,7 +106,14 @@ impl Session {
             status.pid,
             plain(&status.timezone)
         ))?;
-        screen.line(counts(&status))?;
+        screen.line(
+            counts(&status)
+                + if status.own_jobs_only {
+                    " (only your own are shown)"
+                } else {
+                    ""
+                },
+        )?;
         if let Some((job, due)) = status.next.as_ref().and_then(|job| Some((job, job.next?))) {
             screen.line(format_args!(
                 "next: {} at {}",
@@ -78,7 +122,7 @@ impl Session {
             ))?;
         }
         for pause in &status.maintenance {
-            screen.line(cell(WARY, pause))?;
+            screen.line(cell(WARY, screen.localized(pause)))?;
         }
         if status.dead_letters > 0 {
             screen.line(format_args!(
@@ -160,12 +204,16 @@ impl Session {
             client.call(&Status {})
         });
         let (health, summary) = match status {
+            Ok(status) if status.own_jobs_only && status.degraded.is_empty() => (
+                Health::Unknown,
+                "this user sees no system job; add it to the group cronward".into(),
+            ),
             Ok(status) => {
                 let failing = status.attention.iter().filter_map(|job| {
                     Some(format!(
                         "{}: {}",
                         job.name,
-                        if job.paused {
+                        if !job.failing {
                             "paused".into()
                         } else if job.late {
                             "late".into()
@@ -191,7 +239,7 @@ impl Session {
             Err(error) => (Health::Critical, error.to_string()),
         };
 
-        let word = ["OK", "WARNING", "CRITICAL"][health as usize];
+        let word = ["OK", "WARNING", "CRITICAL", "UNKNOWN"][health as usize];
         match self.json {
             true => self
                 .screen
@@ -205,24 +253,12 @@ impl Session {
         Ok(health as u8)
     }
 
-    pub(super) fn reload(&mut self, files: &[std::path::PathBuf], quiet: bool) -> Outcome {
+    pub(super) fn reload(&mut self, files: &[PathBuf], quiet: bool) -> Outcome {
         let mut reply = self.call(&Reload {})?;
-        let real = |path: &std::path::Path| {
-            path.canonicalize()
-                .or_else(|_| std::path::absolute(path))
-                .ok()
-        };
-        let named: Vec<_> = files.iter().map(|file| real(file)).collect();
-        reply
-            .problems
-            .retain(|problem| files.is_empty() || named.contains(&real(problem.file.as_ref())));
-        let status = u8::from(reply.problems.iter().any(|problem| {
-            if files.is_empty() {
-                problem.is_error()
-            } else {
-                problem.keeps_from_loading()
-            }
-        }));
+        if !files.is_empty() {
+            reply.problems = problems_of(files, &reply.problems);
+        }
+        let status = u8::from(reply.problems.iter().any(Diagnostic::is_error));
         if self.json {
             self.screen.json(&reply)?;
         } else if !quiet {
@@ -249,7 +285,7 @@ impl Session {
         };
         let warnings = diagnostics
             .iter()
-            .filter(|found| found.severity == crate::job::Severity::Warning)
+            .filter(|found| found.severity == Severity::Warning)
             .count();
         let verdict = if warnings == 0 {
             verdict

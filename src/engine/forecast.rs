@@ -11,9 +11,17 @@ use crate::schedule::Timestamp;
 pub struct Forecast {
     pub jobs: Vec<Arc<Job>>,
     pub limits: Limits,
-    pub holds: Vec<(JobName, Pause)>,
+    pub standings: Vec<(JobName, Standing)>,
     pub from: Timestamp,
     pub until: Timestamp,
+}
+
+/// How a job stands in a running daemon.
+pub struct Standing {
+    pub holds: Vec<Pause>,
+    pub skips: Option<Timestamp>,
+    pub runs: u64,
+    pub breaker_until: Option<Timestamp>,
 }
 
 impl Engine {
@@ -44,8 +52,32 @@ impl Forecast {
         };
         let (mut engine, mut now) = (Engine::fresh(origin, self.jobs), at(origin));
         engine.set_limits(self.limits);
-        for (name, pause) in self.holds {
-            engine.hold(now, &name, pause);
+        for (
+            name,
+            Standing {
+                holds,
+                skips,
+                runs,
+                breaker_until,
+            },
+        ) in self.standings
+        {
+            let Some(job) = engine.definition(&name) else {
+                continue;
+            };
+            let opened = breaker_until
+                .zip(job.settings.breaker)
+                .map(|(until, breaker)| until - breaker.cooldown.0);
+            engine.update(&name, |state| {
+                let more = &mut *state.more;
+                (more.holds, more.skip, more.runs, more.breaker_opened) = (
+                    holds,
+                    skips.map(|due| (due, "request".into())),
+                    runs,
+                    opened,
+                );
+            });
+            engine.plan(&name);
         }
 
         let (mut rows, mut ends, mut end_of) = (BTreeMap::new(), BTreeMap::new(), HashMap::new());

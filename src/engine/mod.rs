@@ -34,7 +34,7 @@ pub use admission::Refusal;
 use agenda::Agenda;
 pub use breaker::Circuit;
 pub use clock::Now;
-pub use forecast::Forecast;
+pub use forecast::{Forecast, Standing};
 pub use holds::EVERY_JOB;
 pub use recovery::Inherited;
 pub use view::JobView;

@@ -13,19 +13,23 @@ const BUILT_IN: &str = ". : [ alias break builtin case cd command declare echo e
     printf pwd read readonly return select set shift shopt source test time trap true type ulimit umask unset until wait while";
 
 pub(super) fn findings(job: &Job) -> Vec<Finding> {
-    let (Command::Shell(script), is_cron) = (&job.command, job.settings.cron().is_some()) else {
-        return Vec::new();
+    let (is_cron, mut findings) = (job.settings.cron().is_some(), missing_paths(job));
+    let argv = job.command.argv(&job.settings.shell);
+    let script = match &argv[..] {
+        [shell, .., option, script]
+            if shell.as_bytes().ends_with(b"sh") && option.as_bytes().ends_with(b"c") =>
+        {
+            script.lossy()
+        }
+        _ => return findings,
     };
-    let (script, mut findings) = (script.lossy(), Vec::new());
-    let has_pipefail = script.contains("pipefail")
-        || job
-            .settings
-            .shell
-            .0
-            .0
+    let has_pipefail = argv.iter().any(|word| word.lossy().contains("pipefail"));
+    let only_feeds_text = script.matches('|').count() == 1
+        && !script.contains([';', '&', '\n'])
+        && ["echo ", "printf "]
             .iter()
-            .any(|word| word.lossy().contains("pipefail"));
-    if has_pipe(&script) && !has_pipefail {
+            .any(|word| script.starts_with(word));
+    if has_pipe(&script) && !has_pipefail && !only_feeds_text {
         let help = match is_cron {
             true => "set SHELL=/bin/bash, and start the command with `set -o pipefail;`",
             false => r#"add: shell = ["bash", "-o", "pipefail", "-c"]"#,
@@ -44,7 +48,54 @@ pub(super) fn findings(job: &Job) -> Vec<Finding> {
     findings
 }
 
-/// Outside quotes and comments. In a `case`, a bar is no pipe.
+/// A condition or a wrapper may wait for a mount, and a unit may have a root of its own.
+fn may_see_other_files(job: &Job) -> bool {
+    let has_own_root = job.settings.systemd.as_ref().is_some_and(|unit| {
+        unit.0
+            .keys()
+            .any(|name| name.starts_with("Root") || name.starts_with("Bind"))
+    });
+    has_own_root || job.settings.wrapper.is_some() || job.settings.condition.is_some()
+}
+
+fn missing_paths(job: &Job) -> Vec<Finding> {
+    let settings = &job.settings;
+    let shell = settings
+        .shell
+        .0
+        .0
+        .first()
+        .filter(|_| matches!(job.command, Command::Shell(_)))
+        .map(|shell| ("shell", shell));
+    let env_files = settings
+        .env_files
+        .0
+        .iter()
+        .filter(|file| !file.optional)
+        .map(|file| ("env file", &file.path));
+    let needed = shell
+        .into_iter()
+        .chain(
+            settings
+                .directory
+                .as_ref()
+                .map(|folder| ("directory", &folder.0)),
+        )
+        .chain(env_files);
+    let is_missing = |path: &Path| path.is_absolute() && matches!(path.try_exists(), Ok(false));
+    let missing = needed
+        .filter(|(_, path)| !may_see_other_files(job) && is_missing(path.as_os_str().as_ref()));
+    missing
+        .map(|(what, path)| {
+            (
+                format!("needs the {what} {path}, which does not exist"),
+                "mend the path, or create it".into(),
+            )
+        })
+        .collect()
+}
+
+/// Outside quotes and comments. In a `case` or a here-document, a bar may be no pipe.
 fn has_pipe(script: &str) -> bool {
     let (mut characters, mut until, mut before) = (script.chars().peekable(), None, ' ');
     while let Some(character) = characters.next() {
@@ -54,7 +105,7 @@ fn has_pipe(script: &str) -> bool {
             ('\'' | '"', None) => until = Some(character),
             ('#', None) if before.is_whitespace() => until = Some('\n'),
             ('|', None) if characters.next_if_eq(&'|').is_none() && before != '>' => {
-                return !script.contains("esac");
+                return !script.contains("esac") && !script.contains("<<");
             }
             _ => {}
         }
@@ -73,11 +124,9 @@ pub(super) struct Programs {
 impl Programs {
     pub fn finding(&mut self, job: &Job) -> Option<Finding> {
         let (settings, program) = (&job.settings, program(job)?);
-        let may_be_elsewhere = settings.wrapper.is_some()
-            || settings.systemd.is_some()
-            || settings.condition.is_some();
+
         // An env file can set PATH, and a relative path starts from wherever the job does.
-        if may_be_elsewhere
+        if may_see_other_files(job)
             || (!program.starts_with('/')
                 && (program.contains('/') || !settings.env_files.0.is_empty()))
         {
@@ -117,10 +166,11 @@ fn program(job: &Job) -> Option<String> {
         Command::Shell(script) => script.lossy(),
     };
     let is_posix_shell = job.settings.shell.0.0.first()?.as_bytes().ends_with(b"sh");
-    let word = script
-        .trim_start()
-        .split([' ', '\t', '\n', ';', '&', '|', '<', '>'])
-        .next()?;
+    let mut words = shlex::Shlex::new(&script).skip_while(|word| {
+        word.contains('=') && !word.starts_with("PATH=") && !word.contains(['(', '`', ';'])
+    });
+    let first = words.next()?;
+    let word = first.split([';', '&', '|', '<', '>']).next()?;
     let is_plain = word.starts_with(|c: char| !c.is_ascii_digit())
         && word
             .chars()

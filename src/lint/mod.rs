@@ -37,6 +37,7 @@ pub fn lint(jobs: &[Arc<Job>], now: Timestamp, judges_modes: bool) -> Vec<Diagno
             .on_line(job.line)
             .help(help)
         }));
+        warnings.extend(judges_modes.then(|| secrets::in_command(job)).flatten());
         if judged.insert((Arc::as_ptr(&job.source), Arc::as_ptr(&job.settings))) {
             warnings.extend(secrets::findings(job, judges_modes));
         }

@@ -6,7 +6,7 @@ use crate::schedule::{Form, Pattern};
 
 pub(super) fn findings(view: &JobView<'_>) -> Vec<Finding> {
     let schedule = &view.job.schedule;
-    let has_step = schedule.expressions().any(|text| text.contains("*/"));
+    let has_step = schedule.expressions().any(|text| text.contains('/'));
     let patterns = schedule.forms().filter_map(|form| {
         if let Form::Cron(pattern) = form {
             Some(pattern)
@@ -18,12 +18,15 @@ pub(super) fn findings(view: &JobView<'_>) -> Vec<Finding> {
         .flat_map(|pattern| {
             [
                 every_minute(pattern),
+                all_day(pattern),
                 either_day(pattern),
                 uneven(pattern).filter(|_| has_step),
             ]
         })
         .flatten()
         .collect();
+
+    findings.extend(schedule.expressions().find_map(too_wide));
 
     let is_timed = schedule
         .forms()
@@ -33,6 +36,45 @@ pub(super) fn findings(view: &JobView<'_>) -> Vec<Finding> {
         findings.push(("is never due".into(), help.into()));
     }
     findings
+}
+
+/// A step that is past the end of its field.
+fn too_wide(expression: &str) -> Option<Finding> {
+    let fields: Vec<&str> = expression
+        .split(' ')
+        .filter(|field| !field.contains('='))
+        .collect();
+    let ranges = [
+        (60, "second", "minute"),
+        (60, "minute", "hour"),
+        (24, "hour", "day"),
+    ];
+    fields
+        .iter()
+        .zip(&ranges[usize::from(fields.len() == 5)..])
+        .find_map(|(field, (length, unit, whole))| {
+            let step = field
+                .strip_prefix("*/")?
+                .parse::<u32>()
+                .ok()
+                .filter(|step| step > length)?;
+            Some((
+                format!("does not run every {step} {unit}s, but once each {whole}"),
+                format!("write \"@every {step}{}\" in a job file", &unit[..1]),
+            ))
+        })
+}
+
+fn all_day(pattern: &Pattern) -> Option<Finding> {
+    let is_one_day = pattern.days.count_ones() == 1 || pattern.weekdays.count_ones() == 1;
+    (is_one_day && pattern.minutes.count_ones() == 60 && pattern.hours.count_ones() == 24).then(
+        || {
+            (
+                "runs every minute of that day".into(),
+                "to run it once, give it a minute and an hour".into(),
+            )
+        },
+    )
 }
 
 /// A range of hours, as in `* 9-17`, is meant.

@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::job::{Channel, Diagnostic, Job, Origin, Setting, Severity};
 use crate::sys::files;
 
-const TELLING_ENDS: [&str; 8] = [
+const TELLING_ENDS: [&str; 11] = [
     "PASSWORD",
     "PASSWD",
     "PASSPHRASE",
@@ -15,12 +15,41 @@ const TELLING_ENDS: [&str; 8] = [
     "TOKEN",
     "API_KEY",
     "ACCESS_KEY",
+    "SECRET_KEY",
+    "PRIVATE_KEY",
+    "_PASS",
 ];
 
 fn is_secret(name: &str) -> bool {
     TELLING_ENDS
         .iter()
         .any(|end| name.trim().to_ascii_uppercase().ends_with(end))
+}
+
+/// The name of a secret that `text` spells out: in `NAME=value`, `--name=value` or a URL.
+fn spelt_out(text: &str) -> Option<String> {
+    text.split_whitespace().find_map(|word| {
+        let is_literal = |value: &str| {
+            !value.is_empty() && !value.trim_start_matches('"').starts_with(['$', '`'])
+        };
+        let login = word
+            .split_once("://")
+            .and_then(|(_, rest)| rest.split('/').next()?.split_once('@')?.0.split_once(':'));
+        let assigned = word
+            .split_once('=')
+            .filter(|(name, value)| is_secret(name) && is_literal(value));
+        assigned.map(|(name, _)| name.into()).or(login
+            .filter(|(_, password)| is_literal(password))
+            .map(|_| "a URL with a password".into()))
+    })
+}
+
+/// Unlike the rest, this differs between jobs that share their settings.
+pub(super) fn in_command(job: &Job) -> Option<Diagnostic> {
+    warning(
+        &job.source.path,
+        &spelt_out(&job.command.text().to_string())?,
+    )
 }
 
 fn is_public(path: &Path) -> bool {
@@ -55,13 +84,10 @@ pub(super) fn findings(job: &Job, judges_modes: bool) -> Vec<Diagnostic> {
                 None
             }
         });
-        let secret = variables.flatten().find(|(name, value)| {
-            is_secret(&name.lossy())
-                && value
-                    .as_ref()
-                    .is_some_and(|value| !value.as_bytes().is_empty())
-        });
-        found.extend(secret.and_then(|(name, _)| warning(path, &name.lossy())));
+        let secret = variables
+            .flatten()
+            .find_map(|(name, value)| spelt_out(&format!("{name}={}", value.as_ref()?)));
+        found.extend(secret.and_then(|name| warning(path, &name)));
     }
 
     for alert in job.settings.links.alerts.iter().filter(|alert| {
@@ -88,14 +114,13 @@ pub(super) fn findings(job: &Job, judges_modes: bool) -> Vec<Diagnostic> {
             .and_then(|(file, _)| files::read_at_most(file, 1 << 20))
             .unwrap_or_default();
         let text = String::from_utf8_lossy(&text);
-        let mut names = text
+        let mut lines = text
             .lines()
-            .filter(|line| !line.trim_start().starts_with('#'))
-            .filter_map(|line| line.split_once('=')?.0.split_whitespace().last());
+            .filter(|line| !line.trim_start().starts_with('#'));
         found.extend(
-            names
-                .find(|name| is_secret(name))
-                .and_then(|name| warning(path, name)),
+            lines
+                .find_map(spelt_out)
+                .and_then(|name| warning(path, &name)),
         );
     }
     found

@@ -195,7 +195,6 @@ methods! {
 
     /// Runs and changes as they happen. Call it with "more". The first reply is empty.
     Events {
-        /// The jobs that these match now.
         jobs: Option<Vec<String>>,
         tags: Option<Vec<String>>,
     } -> EventsReply, VisibleJobs, streams: true;

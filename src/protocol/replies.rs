@@ -15,6 +15,8 @@ pub struct StatusReply {
     /// The host's zone.
     pub timezone: String,
     pub stopping: bool,
+    /// The counts and problems are of only the caller's own jobs.
+    pub own_jobs_only: bool,
     pub jobs: usize,
     pub paused: usize,
     pub running: usize,

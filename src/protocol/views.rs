@@ -32,6 +32,10 @@ pub struct JobSummary {
     pub running: Vec<RunId>,
     pub waiting: Vec<RunId>,
     pub last: Option<LastRun>,
+    /// The due time that was last given to Skip.
+    pub skips: Option<Timestamp>,
+    /// Those that count towards `max_runs`.
+    pub counted_runs: u64,
     /// It is late, or its last run needs attention.
     pub failing: bool,
     /// Runs in a row that failed for good.

@@ -52,6 +52,23 @@ impl FileKind {
     }
 }
 
+/// Whether a file is in a place that is read, below whichever root.
+pub fn is_read(path: &Path) -> bool {
+    let path = std::path::absolute(path).unwrap_or_default();
+    let is_in = |folder: &&str| path.parent().is_some_and(|parent| parent.ends_with(folder));
+    path.ends_with("etc/cronward/cronward.toml")
+        || path.ends_with(ETC_CRONTAB)
+        || [
+            "etc/cronward/jobs.d",
+            "lib/cronward/jobs.d",
+            "etc/cron.d",
+            "spool/cron",
+            "spool/cron/crontabs",
+        ]
+        .iter()
+        .any(is_in)
+}
+
 /// `-` is standard input.
 pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
     if path == "-" {

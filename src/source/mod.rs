@@ -27,7 +27,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use catalog::Catalog;
-pub use loose::{FileKind, host_settings, read_file};
+pub use loose::{FileKind, host_settings, is_read, read_file};
 pub use takeover::Takeover;
 pub use trial::{Proposal, Trial, try_out};
 

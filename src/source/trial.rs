@@ -32,6 +32,10 @@ pub struct Proposal {
 pub struct Trial {
     /// The jobs that the files define.
     pub own: Vec<Arc<Job>>,
+    /// Those, and the others that the files change.
+    pub touched: Vec<Arc<Job>>,
+    /// What is wrong with the installed files.
+    pub installed_problems: Vec<Diagnostic>,
     /// All jobs on the host, without the files and with them.
     pub before: Vec<Arc<Job>>,
     pub after: Vec<Arc<Job>>,
@@ -107,7 +111,7 @@ pub fn try_out(layout: &Layout, proposal: &Proposal) -> Trial {
         .collect();
     let mut catalog = Catalog::offline(layout.clone());
     let installed = catalog.scan();
-    let (after, between) = catalog.compose_with(&loose, &proposal.replaced, &host, |world| {
+    let (mut after, between) = catalog.compose_with(&loose, &proposal.replaced, &host, |world| {
         let others = world.iter().filter(|(place, _)| {
             proposal.is_for_this_host
                 && !loose.contains_key(*place)
@@ -131,12 +135,21 @@ pub fn try_out(layout: &Layout, proposal: &Proposal) -> Trial {
             is_ours(found) || (proposal.is_for_this_host && !known.contains(found))
         }));
     }
+    let is_own = |job: &Arc<Job>| own.contains(job.source.path.as_path());
+    let own: Vec<Arc<Job>> = after.iter().filter(|job| is_own(job)).cloned().collect();
+    let names: HashSet<&str> = own.iter().map(|job| &*job.name).collect();
+    after.retain(|job| is_own(job) || !names.contains(&*job.name));
+    let old: HashMap<&str, &Arc<Job>> =
+        installed.jobs.iter().map(|job| (&*job.name, job)).collect();
+    let touched = after
+        .iter()
+        .filter(|job| is_own(job) || old.get(&*job.name) != Some(job))
+        .cloned()
+        .collect();
     Trial {
-        own: after
-            .iter()
-            .filter(|job| own.contains(job.source.path.as_path()))
-            .cloned()
-            .collect(),
+        own,
+        touched,
+        installed_problems: installed.diagnostics,
         before: installed.jobs,
         after,
         host,

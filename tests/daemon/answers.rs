@@ -24,6 +24,7 @@ fn why_names_each_cause_with_a_step_that_fits() {
     ["ghost", "killed", "broken"]
         .iter()
         .for_each(|job| drop(host.fails(&["trigger", "-w", job])));
+
     ["hog", "waiter", "hog"]
         .iter()
         .for_each(|job| drop(host.ctl(&["trigger", job])));
@@ -209,7 +210,18 @@ fn reload_fails_only_for_the_files_that_it_is_given() {
             .code()
             .unwrap()
     };
-    assert_eq!([JOBS, broken, ignored].map(status), [0, 1, 1]);
+    assert_eq!(
+        [
+            JOBS,
+            broken,
+            ignored,
+            "etc/cronward/jobs.d/none.toml",
+            "etc/cronward/jobs.d",
+            "log"
+        ]
+        .map(status),
+        [0, 1, 1, 1, 1, 1]
+    );
 }
 
 #[test]
@@ -263,22 +275,128 @@ fn the_schemas_have_the_keys_that_are_read() {
 }
 
 #[test]
-fn bash_completes_job_names() {
-    let host = Host::started(&(manual("backup", "true", "") + &manual("other", "true", "")));
-    let script = format!(
-        "PATH=$(dirname {CRONCTL}):$PATH; . {}/etc/completions/cronctl.bash; COMP_WORDS=(cronctl pause b); COMP_CWORD=2; \
-         _clap_complete_cronctl cronctl b pause; echo ${{COMPREPLY[@]}}",
-        env!("CARGO_MANIFEST_DIR")
+fn bash_completes_job_names_past_a_colon() {
+    let host = Host::started(
+        &["backup", "'db:dump'", "'db:load'"]
+            .map(|name| manual(name, "true", ""))
+            .concat(),
     );
-    assert_eq!(
+    let complete = |line: &str| {
+        let script = format!(
+            "PATH=$(dirname {CRONCTL}):$PATH; . {}/etc/completions/cronctl.bash; COMP_LINE='{line}' COMP_POINT=99 _cronctl; echo ${{COMPREPLY[@]}}",
+            env!("CARGO_MANIFEST_DIR")
+        );
         text(
             &host
                 .command("bash")
                 .args(["-c", &script])
                 .output()
                 .unwrap()
-                .stdout
+                .stdout,
+        )
+    };
+    assert_eq!(
+        ["cronctl pause b", "cronctl why db:d"].map(complete),
+        ["backup\n", "dump\n"]
+    );
+}
+
+#[test]
+fn the_linter_tells_mistakes_from_ordinary_lines() {
+    let host = Host::new();
+    for (line, expected) in [
+        ("*/90 * * * * root true", "but once each hour"),
+        ("* * * * 0 root true", "every minute of that day"),
+        (
+            "0 1 * * * root A=1 \"/opt/nosuch\" x",
+            "which does not exist",
         ),
-        "backup\n"
+        ("0 1 * * * root PGPASSWORD=x true", "PGPASSWORD"),
+        (
+            "0 1 * * * root true postgres://u:p@db/app",
+            "a URL with a password",
+        ),
+        ("0 1 * * * root PGPASSWORD=$(cat /etc/p) true", ""),
+        (
+            "*/15 9-17 * * 1-5 root test -x /opt/x || /opt/x 'a|b' # c|d",
+            "",
+        ),
+        ("* 9-17 * * * root echo hi | cat", ""),
+    ] {
+        host.write("etc/cron.d/t", &format!("{line}\n"));
+        let problems =
+            host.json(&["check", host.path("etc/cron.d/t").to_str().unwrap()])["problems"]
+                .to_string();
+        assert!(
+            problems.contains(expected) && expected.is_empty() == (problems == "[]"),
+            "{line}: {problems}"
+        );
+    }
+}
+
+#[test]
+fn a_new_file_is_judged_with_the_jobs_that_it_touches() {
+    let job = |name: &str, keys: &str| {
+        format!("[job.{name}]\nschedule = '0 * * * *'\ncommand = 'true'\n{keys}\n")
+    };
+    let host = Host::started(
+        &(job("a", "pool = 'p'") + &job("b", "paused = true") + "[pool.p]\nsize = 1\n"),
+    );
+    let path = host.path("new.toml").display().to_string();
+    host.write(
+        "new.toml",
+        &(job("c", "pool = 'p'") + &job("d", "overlap = 'allow'")),
+    );
+    let forecast = host.ok(&[
+        "forecast", "-f", &path, "--takes", "10m", "--takes", "d=100m",
+    ]);
+    assert!(
+        forecast.contains("c waits up to 10 min")
+            && forecast.contains("while the one before is still going"),
+        "{forecast}"
+    );
+
+    host.ok(&["resume", "b"]);
+    host.ok(&["skip", "b"]);
+    let runs = &host.json(&["forecast", "b", "--for", "4h"])["runs"];
+    assert!(
+        runs.as_array()
+            .unwrap()
+            .iter()
+            .filter(|run| run["outcome"] == "success")
+            .count()
+            >= 2,
+        "{runs}"
+    );
+
+    host.write("new.toml", "[override.a]\nschedule = '* 3 * * *'\n");
+    host.fails(&[
+        "check",
+        "--strict",
+        "--as",
+        "/etc/cronward/jobs.d/new.toml",
+        &path,
+    ]);
+    assert!(
+        host.fails(&["check", "--as", "/etc/cronward/job.d/new.toml", &path])
+            .1
+            .contains("would not read")
+    );
+}
+
+#[test]
+fn a_monitor_that_sees_no_system_job_is_not_told_that_all_is_well() {
+    if skipped_without_root() {
+        return;
+    }
+    let host = Host::started("");
+    assert_eq!(
+        host.as_user(NOBODY, CRONCTL)
+            .args(["status", "--check"])
+            .output()
+            .unwrap()
+            .status
+            .code(),
+        Some(3)
     );
 }

@@ -14,6 +14,11 @@ fn project(path: &str) -> PathBuf {
 
 /// Compares the lines between the file's "begin generated" and "end generated" comments.
 fn holds(path: &str, generated: &str) {
+    let generated = &if path.starts_with("man/") {
+        wrapped(generated)
+    } else {
+        generated.into()
+    };
     let text = fs::read_to_string(project(path)).unwrap();
     let begin = text.find("begin generated").unwrap();
     let start = begin + text[begin..].find('\n').unwrap() + 1;
@@ -33,6 +38,27 @@ fn holds(path: &str, generated: &str) {
             "{path} is out of date; run UPDATE_DOCS=1 cargo test docs"
         );
     }
+}
+
+/// Lines of at most 80 bytes. The line after `.TP` is a tag, and has to stay one.
+fn wrapped(page: &str) -> String {
+    let mut out = String::new();
+    for line in page.lines() {
+        let (is_tag, mut column) = (out.ends_with(".TP\n"), 0);
+        for word in line.split(' ') {
+            if column > 0 && column + word.len() > 76 {
+                out += if is_tag { " \\\n" } else { "\n" };
+                out += if word.starts_with('.') { "\\&" } else { "" };
+                column = 0;
+            } else if column > 0 {
+                out.push(' ');
+            }
+            out += word;
+            column += word.len() + 1;
+        }
+        out.push('\n');
+    }
+    out
 }
 
 /// Text for a manual page, with `code` in bold.

@@ -34,7 +34,7 @@ pub struct Arguments {
 pub(super) enum Command {
     /// Show health, counts, and whatever needs attention
     Status {
-        /// Print one line and exit as a Nagios plugin does: 0 OK, 1 warning, 2 critical
+        /// Print one line and exit as a Nagios plugin does: 0 OK, 1 warning, 2 critical, 3 unknown
         #[arg(long)]
         check: bool,
     },
@@ -135,7 +135,7 @@ pub(super) enum Command {
     Metrics,
     /// Return once all files are in force, and fail if one is broken; changes also take effect without this
     Reload {
-        /// Report only on these, and also fail if one is ignored
+        /// Report only on these files or folders, and fail unless each is in force
         #[arg(value_name = "FILE")]
         files: Vec<PathBuf>,
         /// Print nothing; the exit status tells whether there are errors
@@ -151,6 +151,9 @@ pub(super) enum Command {
         paths: Vec<PathBuf>,
         #[command(flatten)]
         tables: Tables,
+        /// Take PATH as if it were installed at DEST
+        #[arg(long = "as", value_name = "DEST")]
+        dest: Option<PathBuf>,
     },
     /// Show what would run, by the daemon's own rules on a pretend clock; needs no daemon
     Forecast(Forecasting),

@@ -176,7 +176,7 @@ pub(in crate::cli) enum State {
 
 #[derive(Args)]
 pub(in crate::cli) struct Checking {
-    /// A job file, unless its path or an option says otherwise; - is standard input
+    /// A job file or a folder of them, unless its path or an option says otherwise; - is standard input
     #[arg(value_name = "FILE", required_if_eq_any = [("crontab", "true"), ("cron_d", "true")])]
     pub files: Vec<PathBuf>,
     #[command(flatten)]
@@ -193,7 +193,7 @@ pub(in crate::cli) struct Checking {
 pub(in crate::cli) struct Forecasting {
     #[command(flatten)]
     pub jobs: Jobs,
-    /// Take the jobs of this file or folder, not the installed ones
+    /// As if this file or folder were installed; it shows the jobs that this adds or changes
     #[arg(short, long = "file", value_name = "PATH")]
     pub files: Vec<PathBuf>,
     #[command(flatten)]

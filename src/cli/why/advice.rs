@@ -113,29 +113,65 @@ pub(super) fn at_present(
             ..answer(name, text, fill(STEPS[10].1, job, None))
         };
     }
-    if let Some(run) = waiting.first().or(rows.first()) {
-        return about_run(screen, job, run);
-    }
-
-    let text = match (job.next, &job.last) {
-        (_, Some(last)) => format!(
-            "{name} last ended as {} at {}.",
-            last.outcome,
-            screen.time_and_relative(last.time)
-        ),
-        (Some(next), None) => format!(
-            "{name} has not run yet: it is not due until {}.",
-            screen.time_and_relative(next)
-        ),
-        (None, None) => {
-            format!("{name} has not run, and has no due time coming; its schedule is: {words}.")
+    let failed = job
+        .last
+        .as_ref()
+        .filter(|_| job.failing && job.running.is_empty())
+        .and_then(|last| {
+            rows.iter()
+                .find(|run| run.id == last.id && run.outcome.is_trouble())
+        });
+    let is_step = job.schedule.contains("after ");
+    let is_over = job.next.is_none()
+        && job.running.is_empty()
+        && !is_step
+        && !["@manual", "@triggered", "@none", "@reboot", "@after"]
+            .iter()
+            .any(|form| job.schedule.contains(form));
+    let mut told = match (
+        waiting.first().or(failed).or(rows.first()),
+        &job.last,
+        job.next,
+    ) {
+        (Some(run), ..) => about_run(screen, job, run),
+        (None, last, next) => {
+            let text = match (last, next) {
+                (Some(last), _) => format!(
+                    "{name} last ended as {} at {}.",
+                    last.outcome,
+                    screen.time_and_relative(last.time)
+                ),
+                (None, Some(next)) => format!(
+                    "{name} has not run yet: it is not due until {}.",
+                    screen.time_and_relative(next)
+                ),
+                (None, None) if is_step => {
+                    format!("{name} has not run yet: it runs {}.", job.schedule)
+                }
+                (None, None) => format!("{name} has not run; its schedule is: {words}."),
+            };
+            answer(
+                name,
+                text,
+                format!("`cronctl trigger --wait {name}` runs it now"),
+            )
         }
     };
-    answer(
-        name,
-        text,
-        format!("`cronctl trigger --wait {name}` runs it now"),
-    )
+
+    if job.late {
+        told.answer = format!(
+            "{name} is late: it has not succeeded within its `late_after`. {}",
+            told.answer
+        );
+    }
+    if is_over {
+        told.answer += " No due time is coming: its schedule, `not_after`, `max_runs` or calendar allows no more.";
+        told.next_step = told
+            .next_step
+            .filter(|_| job.failing)
+            .or(Some(format!("`cronctl show {name}` has those keys")));
+    }
+    told
 }
 
 fn lift(name: &str, pause: &Pause) -> String {
@@ -204,12 +240,20 @@ pub(super) fn about_run(screen: &Screen, job: &JobSummary, run: &Run) -> Answer 
             format!("{name} failed {when}, because a command could not be executed ({reason})."),
             Some("give it a #! line, and let USER execute it with `chmod +x`"),
         ),
+        (Outcome::Failure, Some(137)) => (
+            format!(
+                "{name} failed {when}{attempts}: {reason}, which is how a shell reports SIGKILL."
+            ),
+            None,
+        ),
         (Outcome::Failure, _) => (format!("{name} failed {when}{attempts}: {reason}."), None),
     };
     let by_reason = || {
         STEPS
             .iter()
-            .find(|(words, _)| reason.contains(words))
+            .find(|(words, _)| {
+                reason.contains(words) || (*words == "SIGKILL" && run.exit_code == Some(137))
+            })
             .map(|(_, step)| *step)
     };
     let usual = run

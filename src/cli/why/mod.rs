@@ -73,7 +73,7 @@ impl Session {
             ..
         } in &answers
         {
-            self.screen.line(plain(answer))?;
+            self.screen.line(plain(self.screen.localized(answer)))?;
             for (label, text) in [("output", output), ("next", next_step)] {
                 text.iter().try_for_each(|text| {
                     self.screen.line(format_args!(
@@ -166,11 +166,13 @@ impl Session {
                 "{word} was removed at {}: no file has defined it since.",
                 self.screen.time_and_relative(change.time)
             );
-            answers.push(answer(
-                word,
-                text,
-                format!("put its file back; `cronctl history {word}` has its runs"),
-            ));
+            let step = match word.rsplit_once(':').filter(|_| word.contains('/')) {
+                Some((table, _)) => {
+                    format!("an edited line gets a new name; see `cronctl list '{table}:*'`")
+                }
+                None => format!("put its file back; `cronctl history {word}` has its runs"),
+            };
+            answers.push(answer(word, text, step));
         }
         if answers.is_empty() {
             Err(not_found)
@@ -192,7 +194,19 @@ impl Session {
             limit: Some(50),
             ..History::default()
         };
-        let rows = self.call(&call)?.runs;
+        let mut rows = self.call(&call)?.runs;
+        if let Some(last) = job.last.as_ref().filter(|last| {
+            asked.is_none() && job.failing && rows.iter().all(|run| run.id != last.id)
+        }) {
+            rows.extend(
+                self.call(&History {
+                    run: Some(last.id),
+                    ..History::default()
+                })
+                .into_iter()
+                .flat_map(|reply| reply.runs),
+            );
+        }
         let mut main = match asked {
             Some(asked) => self.at_time(job, &rows, &asked),
             None => advice::at_present(&self.screen, shown, &rows),
@@ -210,14 +224,22 @@ impl Session {
             answer(
                 &problem.file,
                 format!(
-                    "Its file has an error, so an edit may not be in force. {}: {}.",
+                    "{}: {}. Until that is mended, an edit may not be in force.",
                     place(problem),
                     problem.message
                 ),
                 mend(problem),
             )
         });
-        Ok([main].into_iter().chain(stale).collect())
+        // A job whose user is missing is going to fail, which matters more than when it is due.
+        let lacks_user = stale
+            .as_ref()
+            .is_some_and(|stale| stale.answer.contains(&format!("no user `{}`", job.user)));
+        Ok(if main.run.is_none() && lacks_user {
+            stale.into_iter().chain([main]).collect()
+        } else {
+            [main].into_iter().chain(stale).collect()
+        })
     }
 
     fn at_time(&self, job: &JobSummary, rows: &[Run], asked: &Range<Timestamp>) -> Answer {
@@ -239,6 +261,12 @@ impl Session {
             _ if asked.start > screen.now => (
                 format!("{when} has not come yet."),
                 format!("`cronctl forecast {name} --runs` shows what will run"),
+            ),
+            _ if job.unlisted != Default::default() => (
+                format!(
+                    "{name} had no trouble at {when}; with `history = false`, its other runs leave no row."
+                ),
+                format!("`cronctl show {name}` has their count"),
             ),
             Some(run) => (
                 format!(

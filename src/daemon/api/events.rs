@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tokio::sync::broadcast::error::RecvError;
+use wildmatch::WildMatch;
 
 use super::selection::Selection;
 use crate::daemon::Daemon;
@@ -30,6 +31,23 @@ impl Daemon {
         let names = (!selection.is_empty())
             .then(|| self.select(exchange.caller, &selection))
             .transpose()?;
+        // Jobs that come later count too.
+        let globs: Vec<WildMatch> = selection
+            .words
+            .iter()
+            .filter(|word| word.contains(['*', '?']))
+            .map(|word| WildMatch::new(word))
+            .collect();
+        let has_tag = |name: &str| {
+            self.engine.borrow().job(name).is_some_and(|view| {
+                view.job
+                    .settings
+                    .tags
+                    .0
+                    .iter()
+                    .any(|tag| selection.tags.contains(tag))
+            })
+        };
         let (visible, mut events) = (exchange.caller.visible(), self.events.subscribe());
         let is_wanted = |event: &EventsReply| {
             let about_run = event.run.as_ref().map(|run| (Some(&run.job), run.owner));
@@ -40,9 +58,13 @@ impl Daemon {
                     .map(|change| (change.job.as_ref(), change.owner)))
                 .is_none_or(|(job, owner)| {
                     visible.includes(owner)
-                        && names
-                            .as_ref()
-                            .is_none_or(|names| job.is_some_and(|job| names.contains(job)))
+                        && names.as_ref().is_none_or(|names| {
+                            job.is_some_and(|job| {
+                                names.contains(job)
+                                    || globs.iter().any(|glob| glob.matches(job))
+                                    || has_tag(job)
+                            })
+                        })
                 })
         };
 
