@@ -168,7 +168,11 @@ pub(super) fn at_present(
         told.answer += " No due time is coming: its schedule, `not_after`, `max_runs` or calendar allows no more.";
         told.next_step = told
             .next_step
-            .filter(|_| job.failing)
+            .filter(|_| {
+                told.run
+                    .as_ref()
+                    .is_some_and(|run| run.outcome != Outcome::Success)
+            })
             .or(Some(format!("`cronctl show {name}` has those keys")));
     }
     told
