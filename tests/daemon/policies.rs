@@ -371,3 +371,37 @@ fn without_systemd_a_sandboxed_job_fails_rather_than_run() {
     );
     assert_eq!(host.read("out/a"), "");
 }
+
+#[test]
+fn a_start_rate_and_a_ttl_hold_runs_back_and_a_resume_makes_up_for_one() {
+    let jobs = [
+        manual("a", "true", ""),
+        manual("b", "true", ""),
+        manual("c", "true", "queue.ttl = '100ms'"),
+    ];
+    let host = Host::started(&jobs.concat());
+    host.settings("max_starts_per_second = 1");
+    host.ok(&["reload"]);
+    host.ok(&["trigger", "a", "b"]);
+    let [a, b] = ["a", "b"].map(|job| host.ended(job));
+    assert!(b.started.unwrap().since(a.due) >= Duration::from_secs(1));
+
+    host.settings("max_running = 1");
+    let paused = "[job.d]\nschedule = '* * * * * *'\ncommand = 'true'\npaused = true\non_resume = 'latest'\n";
+    host.write(
+        JOBS,
+        &(manual("a", &await_file("go"), "") + &jobs[2] + paused),
+    );
+    host.ok(&["reload"]);
+    host.ok(&["trigger", "a", "c"]);
+    assert!(host.ended("c").reason.unwrap().contains("its ttl"));
+
+    host.ended("d");
+    host.ok(&["resume", "d"]);
+    host.write("out/go", "");
+    until("it has been made up for", || {
+        host.history("d")
+            .iter()
+            .any(|run| (run.cause, run.outcome) == (Cause::Resume, Outcome::Success))
+    });
+}

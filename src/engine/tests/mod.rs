@@ -35,6 +35,7 @@ struct Host {
     flows: BTreeMap<RunId, Flow>,
     told: Vec<Notification>,
     spent: Vec<JobName>,
+    restarts: Vec<Duration>,
     /// Each start, with the runs that were going then.
     starts: Vec<(Now, Run, Vec<Run>)>,
     prepared: BTreeMap<RunId, Run>,
@@ -139,6 +140,7 @@ impl Host {
             flows: BTreeMap::new(),
             told: Vec::new(),
             spent: Vec::new(),
+            restarts: Vec::new(),
             starts: Vec::new(),
             prepared: BTreeMap::new(),
             going: Vec::new(),
@@ -290,6 +292,7 @@ impl Host {
         self.pass(span(downtime));
         self.engine = Engine::new(self.now, self.states.clone(), RunId(self.last_id + 1));
         self.engine.set_limits(self.limits);
+        self.restarts.push(self.now.uptime);
         let inherited = Inherited {
             waiting: self.waiting.values().cloned().collect(),
             unstarted: self.prepared.values().cloned().collect(),
