@@ -121,32 +121,19 @@ impl Session {
             jobs: Some(jobs.names),
             tags: Some(jobs.tags),
         })?;
-        if self.json {
-            self.screen.json(&reply)?;
-            return Ok(0);
-        }
-
-        for Run {
-            id,
-            job,
-            outcome,
-            started,
-            ..
-        } in &reply.runs
-        {
-            let is_dropped = *outcome == job::Outcome::Queued && started.is_none();
+        let lines = reply.runs.iter().map(|run| {
+            let (id, is_dropped) = (
+                run.id,
+                run.outcome == job::Outcome::Queued && run.started.is_none(),
+            );
             let fate = if is_dropped {
                 "is cancelled".into()
             } else {
                 format!("is being ended; `cronctl wait {id}` waits for that")
             };
-            self.screen
-                .line(format_args!("{}: run {id} {fate}", plain(job)))?;
-        }
-        if !reply.changed {
-            self.screen.line("nothing is running")?;
-        }
-        Ok(0)
+            format!("{}: run {id} {fate}", run.job)
+        });
+        self.conclude(&reply, lines, "nothing is running")
     }
 
     pub(super) fn wait(&mut self, jobs: Jobs, timeout: Option<Span>) -> Outcome {

@@ -143,6 +143,24 @@ impl Session {
         Ok(self.client()?.call(method)?)
     }
 
+    /// Prints `reply` as JSON, or else `lines`, or `otherwise` if there are none.
+    fn conclude(
+        &mut self,
+        reply: &impl serde::Serialize,
+        lines: impl IntoIterator<Item = String>,
+        otherwise: &str,
+    ) -> Outcome {
+        let lines = Vec::from_iter(lines);
+        match (self.json, lines.is_empty()) {
+            (true, _) => self.screen.json(reply)?,
+            (_, true) => self.screen.line(otherwise)?,
+            (_, false) => lines
+                .iter()
+                .try_for_each(|line| self.screen.line(screen::plain(line)))?,
+        }
+        Ok(0)
+    }
+
     /// Repeats `attempt` if the daemon goes away and comes back: runs outlive it, so waits do too.
     fn across_restarts<T>(
         &mut self,

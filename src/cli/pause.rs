@@ -108,21 +108,16 @@ impl Session {
             jobs: Some(jobs.names),
             tags: Some(jobs.tags),
         })?;
-        if self.json {
-            self.screen.json(&reply)?;
-            return Ok(0);
-        }
-        for job in &reply.jobs {
+        let lines = reply.jobs.iter().map(|job| {
             let skips = job.due.map_or("has no due time to skip".into(), |due| {
                 format!("skips {}", self.screen.time_and_relative(due))
             });
             let next = job.next.map_or(String::new(), |next| {
                 format!("; next at {}", self.screen.time(next))
             });
-            self.screen
-                .line(format_args!("{}: {skips}{next}", plain(&job.name)))?;
-        }
-        Ok(0)
+            format!("{}: {skips}{next}", job.name)
+        });
+        self.conclude(&reply, Vec::from_iter(lines), "")
     }
 
     /// `words` are for a change, and for none.

@@ -1,7 +1,5 @@
 //! `failed`, `dismiss`, `reset` and `alert test`.
 
-use serde::Serialize;
-
 use super::arguments::Jobs;
 use super::screen::{FAINT, STRONG, cell, plain, style_of, tell};
 use super::{Outcome, Session};
@@ -76,23 +74,5 @@ impl Session {
     pub(super) fn test_alert(&mut self, name: String) -> Outcome {
         let reply = self.call(&TestAlert { name: name.clone() })?;
         self.conclude(&reply, [format!("alert {name}: delivered")], "")
-    }
-
-    /// Prints `reply` as JSON, or else `lines`, or `otherwise` if there are none.
-    pub(super) fn conclude(
-        &mut self,
-        reply: &impl Serialize,
-        lines: impl IntoIterator<Item = String>,
-        otherwise: &str,
-    ) -> Outcome {
-        let lines = Vec::from_iter(lines);
-        match (self.json, lines.is_empty()) {
-            (true, _) => self.screen.json(reply)?,
-            (_, true) => self.screen.line(otherwise)?,
-            (_, false) => lines
-                .iter()
-                .try_for_each(|line| self.screen.line(plain(line)))?,
-        }
-        Ok(0)
     }
 }

@@ -162,12 +162,10 @@ fn log_new(problems: &[Diagnostic], before: &[Diagnostic]) -> Vec<String> {
             ..problem.clone()
         }
         .to_string();
-        let line = problem
-            .line
-            .map_or(String::new(), |line| format!(":{line}"));
+
         errors.extend(
             (problem.is_error() && problem.owner.is_none())
-                .then(|| format!("`cronctl check` finds an error in {}{line}", problem.file)),
+                .then(|| format!("`cronctl check` finds an error in {}", problem.place())),
         );
         match problem.severity {
             Severity::Error => log::error(words),

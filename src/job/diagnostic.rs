@@ -100,6 +100,13 @@ impl Diagnostic {
                 .any(|start| self.message.starts_with(start))
     }
 
+    /// `FILE:LINE`, or the file alone.
+    pub fn place(&self) -> String {
+        self.line
+            .iter()
+            .fold(self.file.clone(), |file, line| format!("{file}:{line}"))
+    }
+
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }
@@ -115,11 +122,7 @@ fn shortened(mut text: String) -> String {
 impl fmt::Display for Diagnostic {
     /// On one line and without the excerpt, which may hold a secret: this is what gets logged.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.file)?;
-        if let Some(line) = self.line {
-            write!(f, ":{line}")?;
-        }
-        write!(f, ": {}", self.message)?;
+        write!(f, "{}: {}", self.place(), self.message)?;
         self.help.iter().try_for_each(|help| write!(f, "; {help}"))
     }
 }

@@ -131,7 +131,7 @@ impl Session {
             {
                 answers.push(answer(
                     &problem.file,
-                    format!("{} is not in force: {}.", place(problem), problem.message),
+                    format!("{} is not in force: {}.", problem.place(), problem.message),
                     mend(problem),
                 ));
             }
@@ -225,7 +225,7 @@ impl Session {
                 &problem.file,
                 format!(
                     "{}: {}. Until that is mended, an edit may not be in force.",
-                    place(problem),
+                    problem.place(),
                     problem.message
                 ),
                 mend(problem),
@@ -321,13 +321,6 @@ fn concerns(problem: &Diagnostic, word: &str, path: &str) -> bool {
         || problem.file.ends_with(&format!("/{word}"))
         || own_line.unwrap_or(&text).contains(word)
         || excerpt
-}
-
-fn place(problem: &Diagnostic) -> String {
-    problem
-        .line
-        .iter()
-        .fold(problem.file.clone(), |file, line| format!("{file}:{line}"))
 }
 
 fn mend(problem: &Diagnostic) -> String {

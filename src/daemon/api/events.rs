@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::broadcast::error::RecvError;
 use wildmatch::WildMatch;
 
-use super::selection::Selection;
+use super::selection::{Selection, is_glob};
 use crate::daemon::Daemon;
 use crate::daemon::server::Exchange;
 use crate::job::{Change, Run};
@@ -28,14 +28,12 @@ impl Daemon {
         exchange: &mut Exchange<'_>,
         selection: Selection,
     ) -> Result<EventsReply, Error> {
-        let names = (!selection.is_empty())
-            .then(|| self.select(exchange.caller, &selection))
-            .transpose()?;
+        let names = self.select_if_any(exchange.caller, &selection)?;
         // Jobs that come later count too.
         let globs: Vec<WildMatch> = selection
             .words
             .iter()
-            .filter(|word| word.contains(['*', '?']))
+            .filter(|word| is_glob(word))
             .map(|word| WildMatch::new(word))
             .collect();
         let has_tag = |name: &str| {

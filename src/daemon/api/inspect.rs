@@ -114,9 +114,7 @@ impl Daemon {
         List { jobs, tags, after }: List,
     ) -> Result<ListReply, Error> {
         let selection = Selection::from((jobs, tags));
-        let names = (!selection.is_empty())
-            .then(|| self.select(caller, &selection))
-            .transpose()?;
+        let names = self.select_if_any(caller, &selection)?;
         let engine = self.engine.borrow();
         let mut views = engine
             .jobs_after(after.as_deref().unwrap_or_default())

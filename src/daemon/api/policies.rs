@@ -16,9 +16,7 @@ const MAX_STEPS: usize = 100_000;
 impl Daemon {
     /// Newest first.
     fn letters(&self, caller: &Caller, selection: &Selection) -> Result<Vec<Letter>, Error> {
-        let names = (!selection.is_empty())
-            .then(|| self.select(caller, selection))
-            .transpose()?;
+        let names = self.select_if_any(caller, selection)?;
         let engine = self.engine.borrow();
         let jobs = visible_jobs(&engine, caller).filter(|view| {
             names

@@ -84,7 +84,7 @@ fn not_found(engine: &Engine, caller: &Caller, word: &str) -> Error {
     }
 }
 
-fn is_glob(word: &str) -> bool {
+pub(super) fn is_glob(word: &str) -> bool {
     word.contains(['*', '?']) && word.len() <= 2 * MAX_NAME
 }
 
@@ -136,6 +136,17 @@ impl Daemon {
             })?);
         }
         Ok(names)
+    }
+
+    /// Like [`Self::select`], where an empty selection is `None`, for every job.
+    pub(super) fn select_if_any(
+        &self,
+        caller: &Caller,
+        selection: &Selection,
+    ) -> Result<Option<BTreeSet<JobName>>, Error> {
+        (!selection.is_empty())
+            .then(|| self.select(caller, selection))
+            .transpose()
     }
 
     /// Like [`Self::select`], where a name may also be that of a job which is gone but has a past.

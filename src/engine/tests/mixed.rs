@@ -190,25 +190,10 @@ fn nothing_is_lost_or_repeated_and_no_limit_is_passed() {
 /// Each has exactly one first attempt, or a place in one stretch.
 fn check_due_times(host: &Host, end: Timestamp, seed: u64) {
     for job in host.jobs.values().filter(|_| !sets_back(seed)) {
-        let timeline = Timeline::starting(&job.schedule, &job.zone, at("12:00"));
-        let mut rows = host.rows_of(&job.name);
-        rows.retain(|run| {
-            matches!(run.cause, Cause::Schedule | Cause::CatchUp) && run.attempt == 1
-        });
-        rows.sort_by_key(|run| run.due);
-        let mut reached = at("12:00");
-        for row in rows {
-            let last = row.last_due.unwrap_or(row.due);
-            assert_eq!(
-                (Some(row.due), row.count),
-                (timeline.next(reached), timeline.count(reached, last)),
-                "seed {seed}: {row:?}"
-            );
-            reached = last;
-        }
+        let next = host.first_unaccounted(job, &[Cause::Schedule, Cause::CatchUp], seed);
         assert!(
-            timeline.next(reached).is_none_or(|next| next > end),
-            "seed {seed}: {} stopped at {reached}",
+            next.is_none_or(|next| next > end),
+            "seed {seed}: {} stopped before {next:?}",
             job.name
         );
     }

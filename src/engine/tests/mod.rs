@@ -374,6 +374,26 @@ impl Host {
         self.decide(|engine, now| engine.trigger(now, &name.into(), force, "root"))
     }
 
+    /// Checks that the rows cover each due time from 12:00 once, and returns the first that they do not reach.
+    #[track_caller]
+    fn first_unaccounted(&self, job: &Job, causes: &[Cause], seed: u64) -> Option<Timestamp> {
+        let timeline = Timeline::starting(&job.schedule, &job.zone, at("12:00"));
+        let mut rows = self.rows_of(&job.name);
+        rows.retain(|run| causes.contains(&run.cause) && run.attempt == 1);
+        rows.sort_by_key(|run| run.due);
+        let mut reached = at("12:00");
+        for row in rows {
+            let last = row.last_due.unwrap_or(row.due);
+            assert_eq!(
+                (Some(row.due), row.count),
+                (timeline.next(reached), timeline.count(reached, last)),
+                "seed {seed}: {row:?}"
+            );
+            reached = last;
+        }
+        timeline.next(reached)
+    }
+
     /// A job's rows, oldest first: the due time in UTC, the outcome, the count if there are
     /// several, and the start if that was late.
     fn history(&self, name: &str) -> Vec<String> {

@@ -56,27 +56,10 @@ fn every_due_time_has_exactly_one_row() {
         host.decide(Engine::tick);
 
         for job in host.jobs.values() {
-            let timeline = Timeline::starting(&job.schedule, &job.zone, at("12:00"));
-            let mut rows: Vec<&Run> = host
-                .rows
-                .values()
-                .filter(|run| run.job == job.name && run.cause == Cause::Schedule)
-                .collect();
-            rows.sort_by_key(|run| run.due);
-
-            let mut reached = at("12:00");
-            for row in rows {
-                let last = row.last_due.unwrap_or(row.due);
-                assert_eq!(
-                    (Some(row.due), row.count),
-                    (timeline.next(reached), timeline.count(reached, last)),
-                    "seed {seed}: {row:?}"
-                );
-                reached = last;
-            }
+            let next = host.first_unaccounted(job, &[Cause::Schedule], seed);
             assert!(
-                timeline.next(reached) > Some(host.now.wall),
-                "seed {seed}: {} stopped at {reached}",
+                next > Some(host.now.wall),
+                "seed {seed}: {} stopped before {next:?}",
                 job.name
             );
         }
