@@ -46,7 +46,7 @@ impl Session {
         let names: BTreeSet<&JobName> = old
             .jobs()
             .chain(new.jobs())
-            .map(|view| &view.job.name)
+            .map(|view| view.job.name())
             .collect();
         let next = |view: Option<JobView<'_>>| view?.upcoming().next();
         let compare = |name: &JobName| {
@@ -229,9 +229,9 @@ pub(super) fn warn_of_gaps(installed_problems: &[Diagnostic]) {
 }
 
 fn changed_keys(old: &Job, new: &Job) -> Vec<&'static str> {
-    let (was, is) = (&old.settings.links, &new.settings.links);
+    let (was, is) = (&old.settings().links, &new.settings().links);
     let alerts = |job: &Job| {
-        job.settings
+        job.settings()
             .links
             .alerts
             .iter()
@@ -246,18 +246,18 @@ fn changed_keys(old: &Job, new: &Job) -> Vec<&'static str> {
             .collect::<Vec<_>>()
     };
     let own = [
-        ("schedule", old.schedule != new.schedule),
-        ("command", old.command != new.command),
-        ("timezone", old.zone.name() != new.zone.name()),
+        ("schedule", old.schedule() != new.schedule()),
+        ("command", old.command() != new.command()),
+        ("timezone", old.zone().name() != new.zone().name()),
         ("pool", was.pool_size != is.pool_size),
         ("calendar", was.calendar != is.calendar),
         ("alerts", alerts(old) != alerts(new)),
     ];
     let others = old
-        .settings
+        .settings()
         .values()
         .into_iter()
-        .zip(new.settings.values())
+        .zip(new.settings().values())
         .map(|((key, was), (_, is))| (key, was != is));
     let mut seen = BTreeSet::new();
     own.into_iter()

@@ -1,7 +1,6 @@
 //! `forecast`: what the engine would do, as a timeline.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
@@ -67,9 +66,9 @@ impl Session {
         if let Some(pattern) = patterns.filter(|pattern| *pattern != "*").find(|pattern| {
             !jobs
                 .iter()
-                .any(|job| WildMatch::new(pattern).matches(&job.name))
+                .any(|job| WildMatch::new(pattern).matches(job.name()))
         }) {
-            let hint = crate::text::nearest(pattern, jobs.iter().map(|job| &*job.name))
+            let hint = crate::text::nearest(pattern, jobs.iter().map(|job| &**job.name()))
                 .map_or(String::new(), |name| format!("; did you mean `{name}`?"));
             return Err(Failure::Refused(format!(
                 "no job matches `{pattern}`{hint}"
@@ -80,32 +79,32 @@ impl Session {
             .iter()
             .map(|pattern| WildMatch::new(pattern))
             .collect();
-        let is_named = |job: &&Arc<Job>| {
-            globs.iter().any(|glob| glob.matches(&job.name))
+        let is_named = |job: &&Job| {
+            globs.iter().any(|glob| glob.matches(job.name()))
                 || shown
                     .tags
                     .iter()
-                    .any(|tag| job.settings.tags.0.contains(tag))
+                    .any(|tag| job.settings().tags.0.contains(tag))
         };
-        let chosen: Vec<&Arc<Job>> = if globs.is_empty() && shown.tags.is_empty() {
+        let chosen: Vec<&Job> = if globs.is_empty() && shown.tags.is_empty() {
             touched.iter().collect()
         } else {
             jobs.iter().filter(is_named).collect()
         };
         let mut lanes: BTreeMap<JobName, Vec<&Run>> = chosen
             .iter()
-            .map(|job| (job.name.clone(), Vec::new()))
+            .map(|job| (job.name().clone(), Vec::new()))
             .collect();
         // Other jobs matter only through the host's limits, a pool or a workflow.
         let steps: HashSet<JobName> = jobs
             .iter()
-            .flat_map(|job| job.settings.after.0.keys().cloned())
+            .flat_map(|job| job.settings().after.0.keys().cloned())
             .collect();
         jobs.retain(|job| {
-            lanes.contains_key(&job.name)
+            lanes.contains_key(job.name())
                 || host.limits() != Default::default()
-                || job.settings.pool.is_some()
-                || steps.contains(&job.name)
+                || job.settings().pool.is_some()
+                || steps.contains(job.name())
         });
 
         let from = from.map_or(self.screen.now.whole_second(), |from| {

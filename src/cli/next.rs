@@ -1,7 +1,5 @@
 //! `next`.
 
-use std::sync::Arc;
-
 use chrono::SecondsFormat;
 
 use super::arguments::Next;
@@ -65,7 +63,7 @@ impl Session {
         Ok(0)
     }
 
-    fn schedule_and_zone(&self, arguments: &Next) -> Result<(Arc<Schedule>, Zone), String> {
+    fn schedule_and_zone(&self, arguments: &Next) -> Result<(Schedule, Zone), String> {
         let zones = &mut Zones::default();
         let name = arguments.job.as_deref().unwrap_or_default();
         let (schedule, zone) = match (&arguments.expression, arguments.dialect) {
@@ -75,19 +73,19 @@ impl Session {
                 warnings
                     .iter()
                     .for_each(|warning| tell(WARY, "warning", warning));
-                (Arc::new(schedule), None)
+                (schedule, None)
             }
             (Some(expression), None) => {
                 let schedule = Schedule::parse(&[expression], source::host_id().seed(name), zones);
-                (Arc::new(schedule.map_err(|(_, message)| message)?), None)
+                (schedule.map_err(|(_, message)| message)?, None)
             }
             (None, _) => {
                 let jobs = Catalog::offline(self.layout.clone()).scan().jobs;
-                let job = jobs.iter().find(|job| &*job.name == name);
+                let job = jobs.iter().find(|job| &**job.name() == name);
                 let job = job.ok_or_else(|| {
                     format!("no installed file defines a job `{name}`; see `cronctl check`")
                 })?;
-                (Arc::clone(&job.schedule), Some(job.zone.clone()))
+                (job.schedule().clone(), Some(job.zone().clone()))
             }
         };
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::{Context, JobFile, Reading, jobs, reader};
-use crate::job::{Account, After, Definition, JobName, Layer, Setting};
+use crate::job::{Account, After, Definition, Definitions, JobName, Layer, Setting};
 
 /// With these, a user's job can do nothing that their crontab could not.
 const USER_KEYS: &str = "schedule command shell env env_files directory umask stdin timezone timeout kill_after success_codes \
@@ -103,7 +103,9 @@ pub fn read_added(
             },
         );
         JobFile {
-            jobs: jobs.into_iter().map(own).collect(),
+            jobs: Arc::new(Definitions::pack(&Vec::from_iter(
+                jobs.into_iter().map(own),
+            ))),
             ..JobFile::default()
         }
     })

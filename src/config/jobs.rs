@@ -10,13 +10,15 @@ use serde::de::IntoDeserializer;
 use super::objects::{self, Kind, Object, objects};
 use super::reader::{self, Name, Reader, Value};
 use super::{AccountKind, Context, Reading};
-use crate::job::{Definition, Diagnostic, KEYS, Key, Layer, MAX_NAME, Origin, Setting, check_name};
+use crate::job::{
+    Definition, Definitions, Diagnostic, KEYS, Key, Layer, MAX_NAME, Origin, Setting, check_name,
+};
 use crate::schedule::Schedule;
 use crate::text::nearest;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct JobFile {
-    pub jobs: Vec<Definition>,
+    pub jobs: Arc<Definitions>,
     pub overrides: Vec<Arc<Layer>>,
     pub objects: Vec<Object>,
     /// For a crontab: what cronward does with it that cron did not.
@@ -41,7 +43,7 @@ pub fn read_job_file(
             };
             let (message, help) = match key.get_ref().as_ref() {
                 "job" => {
-                    file.jobs = jobs(reader, value, defaults);
+                    file.jobs = Arc::new(Definitions::pack(&jobs(reader, value, defaults)));
                     continue;
                 }
                 "override" => {
@@ -115,7 +117,7 @@ pub(super) fn jobs(
         Definition {
             name: name.get_ref().as_ref().into(),
             line,
-            schedule: schedule.map(Arc::new),
+            schedule,
             command,
             layer,
         }

@@ -44,7 +44,10 @@ fn the_example_of_every_key_is_valid() {
     let reading = read(format!("[job.a]\n{keys}"));
     assert_eq!(reading.diagnostics, []);
     assert_eq!(
-        reading.content.unwrap().jobs[0].layer.settings.len(),
+        reading.content.unwrap().jobs.unpack()[0]
+            .layer
+            .settings
+            .len(),
         KEYS.len() - 2
     );
 }
@@ -128,7 +131,7 @@ fn crlf_and_a_byte_order_mark_read_like_a_clean_file() {
     let saved = format!("\u{feff}{}", clean.trim_end().replace('\n', "\r\n"));
     let file = read(saved).content.unwrap();
     assert_eq!(
-        file.jobs[0].command,
+        file.jobs.unpack()[0].command,
         Some(Command::Shell("echo 1\necho 2\n".into()))
     );
     assert_eq!(Some(file), read(clean).content);
@@ -171,7 +174,7 @@ fn env_merges_other_values_replace_and_false_clears() {
 
     let mut layers = vec![
         host.defaults,
-        Arc::clone(&file.jobs[0].layer),
+        Arc::clone(&file.jobs.unpack()[0].layer),
         Arc::clone(&file.overrides[0]),
     ];
     let settings = Settings::from_layers(layers.clone());

@@ -9,8 +9,8 @@ use super::variable::{self, Variable};
 use super::{Remark, Table, command, mail, takeover};
 use crate::config::{AccountKind, Context, JobFile, Reading};
 use crate::job::{
-    Account, Command, CronLine, Definition, Diagnostic, Dialect, Env, Input, Layer, Overlap,
-    Setting, Severity, Shell,
+    Account, Command, CronLine, Definition, Definitions, Diagnostic, Dialect, Env, Input, Layer,
+    Overlap, Setting, Severity, Shell,
 };
 use crate::schedule::{Schedule, Zone};
 use crate::text::Text;
@@ -294,13 +294,13 @@ impl<'a> Reader<'a, '_> {
             jobs.push(Definition {
                 name: format!("{}:{suffix:06x}", self.table.place).into(),
                 line: *number,
-                schedule: Some(Arc::new(schedule)),
+                schedule: Some(schedule),
                 command: Some(Command::Shell(Text::from(&script))),
                 layer: Arc::clone(layer),
             });
         }
         JobFile {
-            jobs,
+            jobs: Arc::new(Definitions::pack(&jobs)),
             overrides: Vec::new(),
             objects: Vec::new(),
             differences: std::mem::take(&mut self.differences),

@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::Hash;
-use std::sync::Arc;
 
 use crate::job::{Definition, JobName};
 
@@ -93,7 +92,7 @@ fn pair_by<'a, K: Hash + Eq>(
     let mut pairs = Vec::new();
     added.retain(|odd| {
         let old = waiting.get_mut(&key(*odd)).and_then(VecDeque::pop_front);
-        pairs.extend(old.map(|old| (Arc::clone(old), Arc::clone(&odd.0.name))));
+        pairs.extend(old.map(|old| (old.clone(), odd.0.name.clone())));
         old.is_none()
     });
     let paired: HashSet<&JobName> = pairs.iter().map(|(old, _)| old).collect();

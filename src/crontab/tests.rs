@@ -27,7 +27,7 @@ fn read(text: impl AsRef<[u8]>, dialect: Dialect) -> Reading<JobFile> {
 }
 
 fn jobs(text: impl AsRef<[u8]>) -> Vec<Definition> {
-    read(text, Debian).content.unwrap().jobs
+    read(text, Debian).content.unwrap().jobs.unpack()
 }
 
 fn names(text: &str) -> Vec<String> {
@@ -169,7 +169,11 @@ fn what_the_old_cron_was_not_running_is_dormant() {
         (&long, [true, true], [false, false]),
     ] {
         for (dialect, expected) in [(Debian, debian), (Cronie, cronie)] {
-            let jobs = read(format!("{a}{rest}"), dialect).content.unwrap().jobs;
+            let jobs = read(format!("{a}{rest}"), dialect)
+                .content
+                .unwrap()
+                .jobs
+                .unpack();
             let dormant: Vec<bool> = jobs
                 .iter()
                 .map(|job| job.layer.cron.as_ref().unwrap().dormant.is_some())
@@ -182,7 +186,7 @@ fn what_the_old_cron_was_not_running_is_dormant() {
 #[test]
 fn cronie_has_zones_delays_random_ranges_and_flags() {
     let text = "0 9 * * * plain\nRANDOM_DELAY=600\n0 9 * * * delayed\nRANDOM_DELAY=0\n10~20 ~ * * * -n random\nCRON_TZ=JST-9\n0 9 * * * zoned\n";
-    let jobs = read(text, Cronie).content.unwrap().jobs;
+    let jobs = read(text, Cronie).content.unwrap().jobs.unpack();
     let delay = times(&jobs[1])[5].since(times(&jobs[0])[5]).as_secs();
     assert!(
         delay.is_multiple_of(60) && (60..36_000).contains(&delay),
@@ -200,13 +204,17 @@ fn cronie_has_zones_delays_random_ranges_and_flags() {
     );
     assert_eq!(
         Some(&jobs),
-        read(text, Cronie).content.as_ref().map(|file| &file.jobs)
+        read(text, Cronie)
+            .content
+            .as_ref()
+            .map(|file| file.jobs.unpack())
+            .as_ref()
     );
 
     let quiet =
         with_context(|context| read_table(&table(None, Cronie), b"-@daily root x\n", context));
     assert!(
-        quiet.content.unwrap().jobs[0]
+        quiet.content.unwrap().jobs.unpack()[0]
             .layer
             .cron
             .as_ref()
@@ -222,6 +230,7 @@ fn a_delayed_schedule_counts_like_any_other() {
             .content
             .unwrap()
             .jobs
+            .unpack()
             .remove(0),
         Zone::utc(),
     );
@@ -347,8 +356,12 @@ fn no_table_panics_and_whatever_runs_migrates_to_the_same_job() {
         let new = reading
             .content
             .unwrap_or_else(|| panic!("{toml}\n{:?}", reading.diagnostics))
-            .jobs;
-        if let ([old], [new]) = (&read(&text, dialect).content.unwrap().jobs[..], &new[..]) {
+            .jobs
+            .unpack();
+        if let ([old], [new]) = (
+            &read(&text, dialect).content.unwrap().jobs.unpack()[..],
+            &new[..],
+        ) {
             let essence = |job: &Definition| {
                 let settings = Settings::from_layers(vec![job.layer.clone()]);
                 (

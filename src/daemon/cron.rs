@@ -12,7 +12,7 @@ const MAX_HEADER: usize = 900;
 
 impl Daemon {
     pub(super) fn cron_spec(&self, job: &Job, line: &CronLine) -> Cron {
-        let command = job.command.text();
+        let command = job.command().text();
         let is_cronie = line.dialect == Dialect::Cronie;
         let (log_tag, end_word, usual_level) = if is_cronie {
             ("CROND", "CMDEND", 3)
@@ -36,9 +36,9 @@ impl Daemon {
     }
 
     fn mail(&self, job: &Job, line: &CronLine, command: &Text) -> Option<Mail> {
-        let variable = |name| job.settings.env.get(name).map(Text::as_bytes);
+        let variable = |name| job.settings().env.get(name).map(Text::as_bytes);
         let user = job
-            .settings
+            .settings()
             .user
             .as_ref()
             .map_or(&self.user, |user| &user.0);

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
-use std::sync::Arc;
 
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::oneshot;
@@ -11,7 +10,7 @@ use super::recovery::Found;
 use super::watcher::Update;
 use super::{Daemon, Loaded, Part};
 use crate::engine::Inherited;
-use crate::job::{Diagnostic, Flow, RunId, Severity};
+use crate::job::{Diagnostic, Flow, Job, RunId, Severity};
 use crate::protocol::ReloadReply;
 use crate::source::Scan;
 use crate::store::Write;
@@ -37,6 +36,7 @@ impl Daemon {
             },
             update.scan.jobs,
         );
+        self.engine.borrow_mut().compact();
         self.choose_named_jobs();
     }
 
@@ -55,7 +55,7 @@ impl Daemon {
             for jobs in scan.jobs.chunks(STEP) {
                 changed |= self.decide(|engine, now| {
                     jobs.iter()
-                        .filter(|job| engine.load(now, Arc::clone(job)))
+                        .filter(|job| engine.load(now, Job::clone(job)))
                         .count()
                         > 0
                 });
@@ -93,7 +93,7 @@ impl Daemon {
         let mut jobs = std::mem::take(&mut scan.taken_over);
         self.decide(|engine, now| {
             // A job that is in force as it is has been taken over before.
-            jobs.retain(|job| engine.job(&job.name).is_none_or(|view| view.job != job));
+            jobs.retain(|job| engine.job(job.name()).is_none_or(|view| view.job != job));
             engine.take_over(now, &jobs)
         });
         if let Some(left) = scan.takeover_left.take() {

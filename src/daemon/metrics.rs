@@ -138,13 +138,13 @@ impl Daemon {
         let (engine, by_job) = (self.engine.borrow(), &mut self.counters.borrow_mut().by_job);
         let named = engine
             .jobs()
-            .filter(|view| view.job.source.owner.is_none_or(|uid| uid == 0))
+            .filter(|view| view.job.source().owner.is_none_or(|uid| uid == 0))
             .take(MAX_NAMED);
         *by_job = named
             .map(|view| {
                 (
-                    view.job.name.clone(),
-                    by_job.get(&view.job.name).copied().unwrap_or_default(),
+                    view.job.name().clone(),
+                    by_job.get(view.job.name()).copied().unwrap_or_default(),
                 )
             })
             .collect();
@@ -247,12 +247,12 @@ impl Daemon {
             .by_job
             .keys()
             .filter_map(|name| engine.job(name))
-            .filter(|view| shows(view.job.source.owner))
+            .filter(|view| shows(view.job.source().owner))
             .collect();
         let each = named.iter().flat_map(|view| {
             by_outcome(
-                name_label(&view.job.name) + ",",
-                counters.by_job[&view.job.name],
+                name_label(view.job.name()) + ",",
+                counters.by_job[view.job.name()],
             )
         });
         text.family(
@@ -267,7 +267,7 @@ impl Daemon {
                 name,
                 help,
                 named.iter().filter_map(|view| {
-                    Some((format!("{{{}}}", name_label(&view.job.name)), value(view)?))
+                    Some((format!("{{{}}}", name_label(view.job.name())), value(view)?))
                 }),
             );
         };
@@ -299,11 +299,14 @@ impl Daemon {
             "job_breaker_state",
             "0 closed, 1 half-open, 2 open.",
             &|view| {
-                view.job.settings.breaker.map(|_| match view.circuit(now) {
-                    Circuit::Closed => 0,
-                    Circuit::HalfOpen => 1,
-                    Circuit::Open(_) => 2,
-                })
+                view.job
+                    .settings()
+                    .breaker
+                    .map(|_| match view.circuit(now) {
+                        Circuit::Closed => 0,
+                        Circuit::HalfOpen => 1,
+                        Circuit::Open(_) => 2,
+                    })
             },
         );
         text.0

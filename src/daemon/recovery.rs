@@ -12,7 +12,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use super::Daemon;
 use super::conclusion::conclude;
@@ -119,7 +118,7 @@ impl Daemon {
         self: &Rc<Self>,
         found: Vec<Found>,
         mut inherited: Inherited,
-        jobs: Vec<Arc<Job>>,
+        jobs: Vec<Job>,
     ) {
         let mut writes = Vec::new();
         for found in found {

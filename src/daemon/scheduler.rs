@@ -198,7 +198,7 @@ impl Daemon {
     /// Whether only trouble with the run is logged.
     fn is_quiet(&self, run: &Run) -> bool {
         let engine = self.engine.borrow();
-        let Some(settings) = engine.job(&run.job).map(|view| &view.job.settings) else {
+        let Some(settings) = engine.job(&run.job).map(|view| view.job.settings()) else {
             return false;
         };
         !settings.history

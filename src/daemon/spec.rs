@@ -9,14 +9,14 @@ use crate::text::Text;
 
 impl Daemon {
     pub(super) fn spec(&self, run: &Run, job: &Job) -> Spec {
-        let settings = &job.settings;
+        let settings = job.settings();
         let shell = &settings.shell.0.0;
         let mut argv: Vec<Text> = settings
             .wrapper
             .iter()
             .flat_map(|wrapper| wrapper.0.to_vec())
             .collect();
-        argv.extend(job.command.argv(&settings.shell));
+        argv.extend(job.command().argv(&settings.shell));
 
         let about_run = [
             ("CRONWARD_JOB", run.job.to_string()),
@@ -98,7 +98,7 @@ impl Daemon {
                     })
                     .collect(),
             }),
-            is_users: job.source.owner.is_some() && settings.cron().is_none(),
+            is_users: job.source().owner.is_some() && settings.cron().is_none(),
             base_env,
             env_files: env_files.collect(),
             env: env.collect(),

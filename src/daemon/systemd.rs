@@ -133,8 +133,8 @@ impl Daemon {
         if let Some((due, view)) =
             super::api::soonest(engine.agenda().filter(|view| view.pause().is_none()))
         {
-            let name = if view.job.source.owner.is_none() {
-                &view.job.name
+            let name = if view.job.source().owner.is_none() {
+                view.job.name()
             } else {
                 "a user's job"
             };

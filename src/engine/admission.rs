@@ -72,14 +72,14 @@ impl JobView<'_> {
         due: Timestamp,
         force: bool,
     ) -> Option<Refusal> {
-        let (settings, more) = (&self.job.settings, &self.state.more);
+        let (settings, more) = (self.job.settings(), &self.state.more);
         let time = if cause.is_due_time() { due } else { now };
         let (first, last) = self.job.window();
         let calendar = settings
             .links
             .calendar
             .as_ref()
-            .filter(|calendar| !calendar.allows(time, &self.job.zone));
+            .filter(|calendar| !calendar.allows(time, self.job.zone()));
 
         let refusals = [
             (!settings.enabled).then_some(Refusal::Disabled),
@@ -116,7 +116,7 @@ impl JobView<'_> {
 
     /// Runs that catch up are bounded on their own, and never keep a later run from being taken on.
     fn crowding(&self, now: Timestamp, cause: Cause, due: Timestamp) -> Option<Refusal> {
-        let settings = &self.job.settings;
+        let settings = self.job.settings();
         let counts = |run: &&Run| run.cause != Cause::CatchUp;
         let overlap = match (settings.overlap, cause) {
             (_, Cause::CatchUp) => return None,
@@ -152,14 +152,14 @@ impl JobView<'_> {
                     .started
                     .is_some_and(|started| now.since(started) < due.since(self.state.mark))
         };
-        self.job.settings.catch_up != CatchUp::None
+        self.job.settings().catch_up != CatchUp::None
             && (self.active().any(|run| run.cause == Cause::CatchUp)
                 || self.running().any(is_excused))
     }
 
     /// Whether a run at `due` would start at once, with nothing left to decide.
     pub(super) fn can_be_prepared(&self, due: Timestamp) -> bool {
-        let is_alone = self.job.settings.overlap == Overlap::Allow
+        let is_alone = self.job.settings().overlap == Overlap::Allow
             && self.waiting().next().is_none()
             || self.active().next().is_none();
         is_alone
@@ -172,12 +172,12 @@ impl JobView<'_> {
 impl Engine {
     /// Takes on a run, which [`JobView::refusal`] has let pass.
     pub(super) fn admit(&mut self, now: Now, mut run: Run) -> Run {
-        let name = Arc::clone(&run.job);
+        let name = run.job.clone();
         self.workflows.enrol(&mut run);
         self.stretches.remove(&name);
 
         let replaces = |view: &JobView<'_>| {
-            view.job.settings.overlap == Overlap::Replace && run.cause != Cause::CatchUp
+            view.job.settings().overlap == Overlap::Replace && run.cause != Cause::CatchUp
         };
         let replaced: Vec<Run> = self
             .job(&name)

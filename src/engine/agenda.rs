@@ -1,7 +1,6 @@
 //! When each job's next due time is to be judged, and when to start preparing for it.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use crate::job::JobName;
@@ -29,11 +28,15 @@ pub(super) struct Agenda {
 
 impl Agenda {
     pub fn reschedule(&mut self, name: &JobName, old: Option<Timestamp>, new: Option<Timestamp>) {
-        if let Some(entry) = old.map(|due| (due, Arc::clone(name))) {
+        if let Some(entry) = old.map(|due| (due, name.clone())) {
             self.far.remove(&entry);
             self.near.remove(&entry);
         }
-        self.far.extend(new.map(|due| (due, Arc::clone(name))));
+        self.far.extend(new.map(|due| (due, name.clone())));
+    }
+
+    pub fn compact(&mut self) {
+        self.far = std::mem::take(&mut self.far).into_iter().collect();
     }
 
     pub fn first(&self) -> Option<&Entry> {

@@ -14,9 +14,9 @@ const OVERLAPS: u32 = 3;
 /// When a job comes to be late, unless it is already.
 pub(super) fn late_at(job: &Job, state: &JobState) -> Option<Timestamp> {
     let limit = job
-        .settings
+        .settings()
         .late_after
-        .filter(|_| job.settings.enabled && !state.more.is_late)?;
+        .filter(|_| job.settings().enabled && !state.more.is_late)?;
     Some(state.more.succeeded? + limit.0)
 }
 
@@ -80,7 +80,7 @@ fn message(job: &Job, state: &Policies, event: Event, run: Option<&Run>) -> Stri
         (Event::Failure, _) => format!("failed{attempts}{reason}"),
         (Event::Late, _) => format!(
             "has not succeeded for {}",
-            job.settings.late_after.unwrap_or(Span::secs(0))
+            job.settings().late_after.unwrap_or(Span::secs(0))
         ),
         (Event::Missed, _) => format!("was missed{reason}"),
         (Event::Skipped, _) => format!("was skipped{reason}"),
@@ -92,12 +92,12 @@ fn message(job: &Job, state: &Policies, event: Event, run: Option<&Run>) -> Stri
         (Event::Start, _) => "has started".into(),
         (Event::Success | Event::Config | Event::Test, _) => "has succeeded".into(),
     };
-    format!("{} {what}", job.name)
+    format!("{} {what}", job.name())
 }
 
 impl Engine {
     pub(super) fn announce(&mut self, now: Now, job: &Job, event: Event, run: Option<&Run>) {
-        let settings = &job.settings;
+        let settings = job.settings();
         for alert in &settings.links.alerts {
             // A monitor that has heard of a start has to hear of an end, even with nothing to do.
             let ends_a_ping = matches!(alert.channel, Channel::Ping { .. })
@@ -107,14 +107,14 @@ impl Engine {
             if !alert.on.contains(&event) && !matches!(event, Event::Failure | Event::Recovery) {
                 continue;
             }
-            let fired = self.update(&job.name, |state| {
+            let fired = self.update(job.name(), |state| {
                 fires(alert, event, &mut state.more, now.wall)
                     .then(|| message(job, &state.more, event, run))
             });
             let Some(message) = fired else { continue };
             let notification = Notification {
-                job: Some(Arc::clone(&job.name)),
-                owner: job.source.owner,
+                job: Some(job.name().clone()),
+                owner: job.source().owner,
                 user: settings.user.as_ref().map(|user| user.0.clone()),
                 description: settings
                     .description
@@ -131,11 +131,11 @@ impl Engine {
 
     pub(super) fn announce_end(&mut self, now: Now, job: &Job, run: &Run, opened_breaker: bool) {
         let events: &[Event] = match run.outcome {
-            Outcome::Success if self.slots[&job.name].state.more.troubled.is_empty() => {
+            Outcome::Success if self.slots[job.name()].state.more.troubled.is_empty() => {
                 &[Event::Success]
             }
             // A run that outlasts its own skipped due times is no sign that those are over.
-            Outcome::Success if self.slots[&job.name].state.more.overlaps > 0 => &[Event::Success],
+            Outcome::Success if self.slots[job.name()].state.more.overlaps > 0 => &[Event::Success],
             Outcome::Success => &[Event::Success, Event::Recovery],
             Outcome::Skipped if run.by.is_none() || run.started.is_some() => &[Event::Skipped],
             outcome if outcome.is_failure() && opened_breaker => &[Event::Failure, Event::Breaker],
@@ -146,8 +146,8 @@ impl Engine {
             .iter()
             .for_each(|event| self.announce(now, job, *event, Some(run)));
 
-        if run.outcome == Outcome::Success && job.settings.late_after.is_some() {
-            self.update(&job.name, |state| {
+        if run.outcome == Outcome::Success && job.settings().late_after.is_some() {
+            self.update(job.name(), |state| {
                 (state.more.succeeded, state.more.is_late) =
                     (Some(run.ended.unwrap_or(now.wall)), false)
             });

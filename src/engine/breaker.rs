@@ -16,7 +16,7 @@ impl JobView<'_> {
     pub fn circuit(&self, now: Timestamp) -> Circuit {
         match self
             .job
-            .settings
+            .settings()
             .breaker
             .zip(self.state.more.breaker_opened)
         {
@@ -40,7 +40,7 @@ pub(super) fn count(state: &mut Policies, job: &Job, outcome: Outcome, now: Time
 
     state.failures = state.failures.saturating_add(1);
     let trips = job
-        .settings
+        .settings()
         .breaker
         .is_some_and(|breaker| state.failures >= breaker.failures);
     std::mem::replace(&mut state.breaker_opened, trips.then_some(now)).is_none() && trips
@@ -52,11 +52,11 @@ impl Engine {
         self.catch_up_with(now);
         let Some(view) = self
             .job(name)
-            .filter(|view| view.job.settings.breaker.is_some() && view.state.more.failures > 0)
+            .filter(|view| view.job.settings().breaker.is_some() && view.state.more.failures > 0)
         else {
             return false;
         };
-        let name = &view.job.name.clone();
+        let name = &view.job.name().clone();
         self.update(name, |state| {
             (state.more.failures, state.more.breaker_opened) = (0, None)
         });

@@ -59,12 +59,16 @@ impl Load {
 
 impl Capacity {
     pub fn applies_to(&self, job: &Job) -> bool {
-        self.limits != Limits::default() || job.settings.pool.is_some()
+        self.limits != Limits::default() || job.settings().pool.is_some()
     }
 
     pub fn shortage(&self, now: Now, job: &Job, load: &Load) -> Option<Shortage> {
-        let class = usize::from(is_users(job.source.owner));
-        if let Some((pool, size)) = job.settings.pool.as_ref().zip(job.settings.links.pool_size)
+        let class = usize::from(is_users(job.source().owner));
+        if let Some((pool, size)) = job
+            .settings()
+            .pool
+            .as_ref()
+            .zip(job.settings().links.pool_size)
             && load.pools.get(&pool.0).is_some_and(|used| *used >= size)
         {
             return Some(Shortage {

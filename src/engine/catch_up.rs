@@ -19,7 +19,7 @@ impl JobView<'_> {
         now: Timestamp,
         lapse: Lapse,
     ) -> Vec<(Timestamp, Cause)> {
-        let (settings, timeline) = (&self.job.settings, self.timeline());
+        let (settings, timeline) = (self.job.settings(), self.timeline());
         let timely = match lapse {
             _ if now.since(newest) <= settings.grace.0.max(LEAST_GRACE) => Some(newest),
             Lapse::Short => timeline.last_fixed(after, newest),

@@ -1,7 +1,5 @@
 //! What people ask for: trigger, skip, cancel and stop.
 
-use std::sync::Arc;
-
 use super::{Action, Engine, Now, Refusal};
 use crate::job::{Cause, JobName, Run};
 use crate::schedule::Timestamp;
@@ -68,14 +66,11 @@ impl Engine {
     /// Starts the `@reboot` jobs. The caller sees to it that this happens once per boot.
     pub fn boot(&mut self, now: Now) {
         let due = self.jobs().filter(|view| {
-            view.job.settings.enabled
-                && view.job.schedule.runs_at_boot()
+            view.job.settings().enabled
+                && view.job.schedule().runs_at_boot()
                 && !view.active().any(|run| run.cause == Cause::Boot)
         });
-        for name in due
-            .map(|view| Arc::clone(&view.job.name))
-            .collect::<Vec<_>>()
-        {
+        for name in due.map(|view| view.job.name().clone()).collect::<Vec<_>>() {
             let run = self.new_run(&name, Cause::Boot, now.wall);
             let _ = self.offer(now, run);
         }

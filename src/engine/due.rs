@@ -28,7 +28,7 @@ impl JobView<'_> {
         let timeline = self.timeline();
         let first = timeline.next(after).filter(|first| *first <= until)?;
         let (last, count) = (timeline.last(after, until)?, timeline.count(after, until));
-        let (outcome, reason) = match &self.job.settings.calendar {
+        let (outcome, reason) = match &self.job.settings().calendar {
             Some(name) if self.last_allowed(after, until).is_none() => (
                 Outcome::Skipped,
                 Refusal::OffCalendar(Arc::clone(&name.0)).to_string(),
@@ -104,7 +104,7 @@ impl Engine {
             let skipped = view.stretch(before, pause_ends, Outcome::Skipped, &pause.to_string());
             let newest = view
                 .last_allowed(before, pause_ends)
-                .filter(|_| view.job.settings.on_resume == crate::job::OnResume::Latest);
+                .filter(|_| view.job.settings().on_resume == crate::job::OnResume::Latest);
             if newest.is_some() {
                 self.update(name, |state| state.more.skipped_by_pause = newest);
             }
@@ -239,10 +239,10 @@ impl Engine {
                 .with_outcome(outcome, reason)
         };
         let job = self.definition(name);
-        self.record(&row, job.as_deref());
+        self.record(&row, job.as_ref());
         self.stretches.remove(name);
-        if job.is_some_and(|job| job.settings.history) {
-            self.stretches.insert(Arc::clone(name), row.clone());
+        if job.is_some_and(|job| job.settings().history) {
+            self.stretches.insert(name.clone(), row.clone());
         }
         row
     }

@@ -1,7 +1,6 @@
 //! The engine on a pretend clock, with pretend runs.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Action, Engine, Inherited, Limits, Now};
@@ -9,7 +8,7 @@ use crate::job::{Job, JobName, Outcome, Pause, Run, RunId};
 use crate::schedule::Timestamp;
 
 pub struct Forecast {
-    pub jobs: Vec<Arc<Job>>,
+    pub jobs: Vec<Job>,
     pub limits: Limits,
     pub standings: Vec<(JobName, Standing)>,
     pub from: Timestamp,
@@ -26,7 +25,7 @@ pub struct Standing {
 
 impl Engine {
     /// An engine that has just been given `jobs`, and remembers nothing.
-    pub fn fresh(wall: Timestamp, jobs: Vec<Arc<Job>>) -> Self {
+    pub fn fresh(wall: Timestamp, jobs: Vec<Job>) -> Self {
         let now = Now {
             wall,
             uptime: Duration::ZERO,
@@ -66,7 +65,7 @@ impl Forecast {
                 continue;
             };
             let opened = breaker_until
-                .zip(job.settings.breaker)
+                .zip(job.settings().breaker)
                 .map(|(until, breaker)| until - breaker.cooldown.0);
             engine.update(&name, |state| {
                 let more = &mut *state.more;
@@ -88,7 +87,7 @@ impl Forecast {
                     Action::Go(run) => {
                         let timeout = engine
                             .job(&run.job)
-                            .and_then(|view| view.job.settings.timeout)
+                            .and_then(|view| view.job.settings().timeout)
                             .map(|timeout| timeout.0.0);
                         let ended = ending(&run, assume(&run), timeout);
                         let key = (ended.ended.unwrap_or(now.wall), run.id);

@@ -1,7 +1,6 @@
 //! Pauses. A job stands still while it, or the whole host, has any; each is lifted on its own.
 
 use std::fmt;
-use std::sync::Arc;
 
 use super::{Engine, JobView, Now};
 use crate::job::{Cause, JobName, OnResume, Pause, Run};
@@ -159,7 +158,7 @@ impl Engine {
         let names = if &**name == EVERY_JOB {
             self.slots.keys().cloned().collect()
         } else {
-            vec![Arc::clone(name)]
+            vec![name.clone()]
         };
         for name in &names {
             self.plan(name);
@@ -174,7 +173,7 @@ impl Engine {
         let Some(due) = view.state.more.skipped_by_pause else {
             return;
         };
-        let is_wanted = view.job.settings.on_resume == OnResume::Latest;
+        let is_wanted = view.job.settings().on_resume == OnResume::Latest;
         self.update(name, |state| state.more.skipped_by_pause = None);
         if is_wanted {
             let run: Run = self.new_run(name, Cause::Resume, due);

@@ -19,7 +19,7 @@ pub(super) fn file(state: &mut Policies, job: &Job, run: &Run) {
 
     match letters.last_mut().filter(|letter| letter.open) {
         Some(letter) if run.outcome == Outcome::Success => letter.open = false,
-        _ if !run.outcome.is_failure() || !job.settings.dead_letter => {}
+        _ if !run.outcome.is_failure() || !job.settings().dead_letter => {}
         Some(letter) => {
             let Run {
                 id,

@@ -1,7 +1,6 @@
 //! Jobs coming, changing and going. None of it starts a run.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -13,27 +12,27 @@ use crate::schedule::{Timeline, Timestamp};
 
 impl Engine {
     /// `former` are definitions that the last daemon had, and that may have changed since.
-    pub(super) fn load_first(&mut self, now: Now, former: &[Arc<Job>], jobs: Vec<Arc<Job>>) {
+    pub(super) fn load_first(&mut self, now: Now, former: &[Job], jobs: Vec<Job>) {
         let current: BTreeMap<_, _> = jobs
             .iter()
             .filter(|_| !former.is_empty())
-            .map(|job| (&job.name, times(job)))
+            .map(|job| (job.name(), times(job)))
             .collect();
         for job in former
             .iter()
-            .filter(|job| current.get(&job.name) != Some(&times(job)))
+            .filter(|job| current.get(job.name()) != Some(&times(job)))
         {
             let Some(slot) = self
                 .slots
-                .get_mut(&job.name)
+                .get_mut(job.name())
                 .filter(|slot| slot.state.times() == Some(times(job)))
             else {
                 continue;
             };
-            slot.job = Some(Arc::clone(job));
-            self.write_off(now, &job.name);
+            slot.job = Some(job.clone());
+            self.write_off(now, job.name());
             self.slots
-                .entry(Arc::clone(&job.name))
+                .entry(job.name().clone())
                 .and_modify(|slot| slot.job = None);
         }
         jobs.into_iter().for_each(|job| self.put(now, job));
@@ -42,50 +41,44 @@ impl Engine {
             .slots
             .iter()
             .filter(|(name, slot)| slot.job.is_none() && !slot.state.gone && &***name != EVERY_JOB);
-        for name in absent.map(|(name, _)| Arc::clone(name)).collect::<Vec<_>>() {
+        for name in absent.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             self.retire(now, &name);
         }
         self.set_timer(&EVERY_JOB.into());
         let spent: Vec<_> = self
             .jobs()
             .filter(|view| view.is_spent())
-            .map(|view| Action::Spent(Arc::clone(&view.job.name)))
+            .map(|view| Action::Spent(view.job.name().clone()))
             .collect();
         self.actions.extend(spent);
     }
 
     /// Puts a new or changed job in force. A run that is going keeps the definition that it has.
     /// Returns whether anything changed.
-    pub fn load(&mut self, now: Now, job: Arc<Job>) -> bool {
+    pub fn load(&mut self, now: Now, job: Job) -> bool {
         self.catch_up_with(now);
-        let (name, old) = (Arc::clone(&job.name), self.definition(&job.name));
-        if old.as_ref() == Some(&job) {
+        let (name, old) = (job.name().clone(), self.definition(job.name()));
+        let changed = old.as_ref().is_none_or(|old| !old.means_the_same_as(&job));
+        if !changed {
+            // The old one would keep all of its file's old version in memory.
+            self.set_definition(&name, Some(job));
             return false;
         }
 
-        // A job that only moved within its file has not changed.
-        let changed = old.as_ref().is_none_or(|old| {
-            Job {
-                line: job.line,
-                ..Job::clone(old)
-            } != *job
-        });
         self.put(now, job);
-        if changed {
-            self.note(
-                now,
-                Some(&name),
-                if old.is_none() { "added" } else { "changed" },
-                None,
-            );
-        }
+        self.note(
+            now,
+            Some(&name),
+            if old.is_none() { "added" } else { "changed" },
+            None,
+        );
         // Taking out `paused = true` is an edit, which sets nothing off.
         if self.job(&name).is_some_and(|view| {
             view.pause().is_none() && view.state.more.skipped_by_pause.is_some()
         }) {
             self.update(&name, |state| state.more.skipped_by_pause = None);
         }
-        changed
+        true
     }
 
     /// Returns whether the job was in force.
@@ -100,17 +93,17 @@ impl Engine {
 
     /// Call this before loading crontab jobs that another cron has been running. They owe nothing
     /// for that time, and those that it was not running stay asleep.
-    pub fn take_over(&mut self, now: Now, jobs: &[Arc<Job>]) {
+    pub fn take_over(&mut self, now: Now, jobs: &[Job]) {
         for (job, line) in jobs
             .iter()
-            .filter_map(|job| Some((job, job.settings.cron()?)))
+            .filter_map(|job| Some((job, job.settings().cron()?)))
         {
             let pause = line.dormant.clone().map(|why| Pause {
                 since: now.wall,
                 dormant: Some(why),
                 ..Pause::default()
             });
-            self.update(&job.name, |state| {
+            self.update(job.name(), |state| {
                 state.gone = true;
                 pause
                     .into_iter()
@@ -133,20 +126,19 @@ impl Engine {
     pub fn forget(&mut self, name: &JobName) {
         if self.job(name).is_none()
             && of_job(&self.running, name).next().is_none()
-            && let Some(slot) = self.slots.remove(name)
+            && self.slots.remove(name).is_some()
         {
-            self.timers
-                .remove(&(slot.timer.unwrap_or_default(), Arc::clone(name)));
-            self.actions.push(Action::Save(Arc::clone(name), None));
+            self.set_timer(name);
+            self.actions.push(Action::Save(name.clone(), None));
         }
     }
 
-    fn put(&mut self, now: Now, job: Arc<Job>) {
-        let (name, old) = (Arc::clone(&job.name), self.definition(&job.name));
+    fn put(&mut self, now: Now, job: Job) {
+        let (name, old) = (job.name().clone(), self.definition(job.name()));
         let rules_changed = old.as_ref().is_some_and(|old| {
-            let is_moved = old.settings.off_calendar.direction().is_some()
-                && old.settings.links.calendar != job.settings.links.calendar;
-            old.schedule != job.schedule || old.zone != job.zone || is_moved
+            let is_moved = old.settings().off_calendar.direction().is_some()
+                && old.settings().links.calendar != job.settings().links.calendar;
+            old.schedule() != job.schedule() || old.zone() != job.zone() || is_moved
         });
 
         let (timetable, placement) = times(&job);
@@ -162,7 +154,7 @@ impl Engine {
             // A rest that ran out while the job was off or gone starts over.
             let timeline = Timeline {
                 idle_since: state.idle_since,
-                ..Timeline::starting(&job.schedule, &job.zone, now.wall)
+                ..Timeline::starting(job.schedule(), job.zone(), now.wall)
             };
             if timeline.rested(Timestamp::default(), state.mark).is_some() {
                 state.idle_since = Some(state.mark);
@@ -171,28 +163,40 @@ impl Engine {
             follow_keys(state, &job, now.wall);
         });
 
-        self.workflows.rewire(old.as_deref(), Some(&job));
-        self.slots
-            .entry(Arc::clone(&name))
-            .and_modify(|slot| slot.job = Some(job));
-        self.plan(&name);
+        self.set_definition(&name, Some(job));
+    }
+
+    /// The job is known by this copy of its name from now on.
+    fn set_definition(&mut self, name: &JobName, job: Option<Job>) {
+        let mut slot = self.slots.remove(name).unwrap_or_default();
+        self.workflows.rewire(slot.job.as_ref(), job.as_ref());
+        slot.job = job;
+        self.slots.insert(name.clone(), slot);
+        self.plan(name);
+    }
+
+    /// Maps that have grown entry by entry are half empty. This takes a pass over all jobs.
+    pub fn compact(&mut self) {
+        self.slots = std::mem::take(&mut self.slots).into_iter().collect();
+        self.agenda.compact();
     }
 
     fn retire(&mut self, now: Now, name: &JobName) {
         self.note(now, Some(name), "removed", None);
-        let job = self.slots.get_mut(name).and_then(|slot| slot.job.take());
-        self.workflows.rewire(job.as_deref(), None);
+
         self.stretches.remove(name);
+        // On its own, it does not keep the other names of its file in memory.
+        let name = &JobName::from(&**name);
         self.update(name, |state| state.gone = true);
-        self.plan(name);
+        self.set_definition(name, None);
     }
 }
 
 /// The `timetable` and `placement` of [`JobState`].
 fn times(job: &Job) -> (u64, u64) {
-    let settings = &job.settings;
+    let settings = job.settings();
     let text = job
-        .schedule
+        .schedule()
         .expressions()
         .fold(0, |hash, text| xxh3_64_with_seed(text.as_bytes(), hash));
     let (first, last) = job.window();
@@ -204,12 +208,12 @@ fn times(job: &Job) -> (u64, u64) {
     ];
     let rest = xxh3_64_with_seed(
         bounds.map(u64::to_le_bytes).as_flattened(),
-        xxh3_64_with_seed(job.zone.name().as_bytes(), 0),
+        xxh3_64_with_seed(job.zone().name().as_bytes(), 0),
     );
     (
         text | 1,
         if settings.enabled {
-            job.schedule.fingerprint(rest) | 1
+            job.schedule().fingerprint(rest) | 1
         } else {
             0
         },
@@ -232,7 +236,7 @@ fn pause_plainly(state: &mut JobState, pause: Pause) {
 
 /// Brings the state in line with the keys that it follows.
 fn follow_keys(state: &mut JobState, job: &Job, now: Timestamp) {
-    let settings = &job.settings;
+    let settings = job.settings();
     // Setting `paused` pauses, and taking it out lifts that pause but not a person's.
     match (
         std::mem::replace(&mut state.loaded_paused, settings.paused),

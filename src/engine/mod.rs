@@ -27,7 +27,6 @@ mod view;
 mod workflow;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 pub use crate::job::Limits;
 pub use admission::Refusal;
@@ -46,7 +45,7 @@ use crate::schedule::Timestamp;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// Make the intent durable and get a process ready. `Go` or `Abort` follows.
-    Prepare(Run, Arc<Job>),
+    Prepare(Run, Job),
     /// Start it at its due time, which has come or is within a few milliseconds.
     Go(Run),
     /// The prepared run is not needed. It leaves no trace.
@@ -75,7 +74,8 @@ pub struct Engine {
     agenda: Agenda,
     /// When each job next needs a look for the end of a pause, or for being late.
     timers: BTreeSet<(Timestamp, JobName)>,
-    prepared: BTreeMap<JobName, (Run, Arc<Job>)>,
+    timer_of: BTreeMap<JobName, Timestamp>,
+    prepared: BTreeMap<JobName, (Run, Job)>,
     queue: queue::Queue,
     running: BTreeMap<RunKey, Run>,
     capacity: capacity::Capacity,
@@ -95,11 +95,10 @@ pub struct Engine {
 #[derive(Default)]
 struct Slot {
     /// `None` for a job that is only remembered.
-    job: Option<Arc<Job>>,
+    job: Option<Job>,
     state: JobState,
     /// When the next due time is to be judged.
     wake: Option<Timestamp>,
-    timer: Option<Timestamp>,
 }
 
 /// The entries of a map of runs that belong to one job, oldest first.
@@ -107,12 +106,12 @@ fn of_job<'a>(
     runs: &'a BTreeMap<RunKey, Run>,
     name: &JobName,
 ) -> impl Iterator<Item = &'a Run> + use<'a> {
-    runs.range((Arc::clone(name), RunId(0))..=(Arc::clone(name), RunId(u64::MAX)))
+    runs.range((name.clone(), RunId(0))..=(name.clone(), RunId(u64::MAX)))
         .map(|(_, run)| run)
 }
 
 fn key(run: &Run) -> RunKey {
-    (Arc::clone(&run.job), run.id)
+    (run.job.clone(), run.id)
 }
 
 impl Engine {
@@ -137,6 +136,7 @@ impl Engine {
                 .collect(),
             agenda: Agenda::default(),
             timers: BTreeSet::new(),
+            timer_of: BTreeMap::new(),
             prepared: BTreeMap::new(),
             queue: queue::Queue::default(),
             running: BTreeMap::new(),
@@ -213,7 +213,7 @@ impl Engine {
     }
 
     pub fn active_run(&self, job: &JobName, id: RunId) -> Option<&Run> {
-        let key = (Arc::clone(job), id);
+        let key = (job.clone(), id);
         self.running.get(&key).or(self.queue.runs.get(&key))
     }
 
@@ -229,19 +229,19 @@ impl Engine {
         })
     }
 
-    fn definition(&self, name: &str) -> Option<Arc<Job>> {
+    fn definition(&self, name: &str) -> Option<Job> {
         self.slots.get(name)?.job.clone()
     }
 
     /// Changes a job's state, and has it stored if that made a difference.
     fn update<T>(&mut self, name: &JobName, change: impl FnOnce(&mut JobState) -> T) -> T {
-        let state = &mut self.slots.entry(Arc::clone(name)).or_default().state;
+        let state = &mut self.slots.entry(name.clone()).or_default().state;
         let before = state.clone();
         let result = change(state);
         state.more.shrink();
         if *state != before {
             self.actions
-                .push(Action::Save(Arc::clone(name), Some(state.clone())));
+                .push(Action::Save(name.clone(), Some(state.clone())));
         }
         result
     }
@@ -260,7 +260,7 @@ impl Engine {
             .get(name)
             .zip(view)
             .is_some_and(|((run, job), view)| {
-                Some(run.due) == next && Arc::ptr_eq(job, view.job) && view.can_be_prepared(run.due)
+                Some(run.due) == next && job == view.job && view.can_be_prepared(run.due)
             });
         if still_fits {
             return;
@@ -274,22 +274,23 @@ impl Engine {
     }
 
     fn set_timer(&mut self, name: &JobName) {
-        let Some(slot) = self.slots.get_mut(name) else {
-            return;
-        };
-        let pause_ends = slot.state.more.holds.iter().filter_map(|pause| pause.until);
-        let timer = pause_ends
-            .chain(
-                slot.job
-                    .as_deref()
-                    .and_then(|job| alerts::late_at(job, &slot.state)),
-            )
-            .min();
-        if let Some(old) = std::mem::replace(&mut slot.timer, timer) {
-            self.timers.remove(&(old, Arc::clone(name)));
+        if let Some(old) = self.timer_of.remove(name) {
+            self.timers.remove(&(old, name.clone()));
         }
-        self.timers
-            .extend(timer.map(|time| (time, Arc::clone(name))));
+        let timer = self.slots.get(name).and_then(|slot| {
+            let pause_ends = slot.state.more.holds.iter().filter_map(|pause| pause.until);
+            pause_ends
+                .chain(
+                    slot.job
+                        .as_ref()
+                        .and_then(|job| alerts::late_at(job, &slot.state)),
+                )
+                .min()
+        });
+        if let Some(time) = timer {
+            self.timers.insert((time, name.clone()));
+            self.timer_of.insert(name.clone(), time);
+        }
     }
 
     fn new_run(&mut self, name: &JobName, cause: Cause, due: Timestamp) -> Run {
@@ -304,8 +305,8 @@ impl Engine {
             nominal,
             ..Run::new(
                 id,
-                Arc::clone(name),
-                view.and_then(|view| view.job.source.owner),
+                name.clone(),
+                view.and_then(|view| view.job.source().owner),
                 cause,
                 due,
             )
@@ -321,7 +322,7 @@ impl Engine {
         by: Option<&str>,
     ) {
         let job = job.filter(|name| &***name != EVERY_JOB);
-        let owner = job.and_then(|name| self.job(name)?.job.source.owner);
+        let owner = job.and_then(|name| self.job(name)?.job.source().owner);
         let owner = owner.or_else(|| of_job(&self.running, job?).next()?.owner);
         self.actions.push(Action::Note(Change {
             time: now.wall,

@@ -123,7 +123,7 @@ impl Engine {
     fn rank(&self, run: &Run) -> Rank {
         let priority = self
             .job(&run.job)
-            .map_or(0, |view| view.job.settings.priority);
+            .map_or(0, |view| view.job.settings().priority);
         (
             is_users(run.owner),
             Reverse(priority),
@@ -214,7 +214,7 @@ impl Engine {
 impl JobView<'_> {
     /// `has_one_under_way`: a run of this job waits to be retried, or for its condition.
     fn verdict(&self, now: Now, run: &Run, has_one_under_way: bool, load: &Load) -> Verdict {
-        let settings = &self.job.settings;
+        let settings = self.job.settings();
         if !settings.enabled {
             return Verdict::Drop(Outcome::Cancelled, Refusal::Disabled.to_string());
         }
@@ -257,7 +257,7 @@ impl JobView<'_> {
             return Some((pause.to_string(), None));
         }
 
-        let is_behind = match (self.job.settings.overlap, run.cause) {
+        let is_behind = match (self.job.settings().overlap, run.cause) {
             (Overlap::Allow, Cause::CatchUp) => {
                 let is_earlier = |other: &Run| other.cause == Cause::CatchUp && other.due < run.due;
                 self.running().any(is_earlier)

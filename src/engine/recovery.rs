@@ -1,7 +1,6 @@
 //! Carrying on from where the last daemon stopped.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::clock::Lapse;
 use super::{Action, Engine, Now, key};
@@ -18,7 +17,7 @@ pub struct Inherited {
     pub ended: Vec<Run>,
     pub flows: BTreeMap<RunId, Flow>,
     /// Its definitions, if any has changed since.
-    pub jobs: Vec<Arc<Job>>,
+    pub jobs: Vec<Job>,
 }
 
 /// What tells one retry or step from another: the run or workflow that it follows, and its job.
@@ -30,12 +29,12 @@ fn follow_up(run: &Run) -> Option<FollowUp> {
     } else {
         run.workflow.filter(|_| run.cause == Cause::Workflow)
     };
-    Some((origin?, Arc::clone(&run.job), run.attempt))
+    Some((origin?, run.job.clone(), run.attempt))
 }
 
 impl Engine {
     /// Puts `jobs` in force as the daemon starts. Any other that is remembered is gone.
-    pub fn start(&mut self, now: Now, inherited: Inherited, jobs: Vec<Arc<Job>>) {
+    pub fn start(&mut self, now: Now, inherited: Inherited, jobs: Vec<Job>) {
         let Inherited {
             waiting,
             unstarted,

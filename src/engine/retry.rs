@@ -1,6 +1,5 @@
 //! Another attempt at a run that failed or timed out. A lost run may have done its work, and gets none.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -11,12 +10,12 @@ use crate::job::{Backoff, Job, Retry, Run};
 /// How long to wait after this attempt; `None` if it was the last.
 pub(super) fn delay(job: &Job, failed: &Run) -> Option<Duration> {
     let retry = job
-        .settings
+        .settings()
         .retry
         .filter(|retry| retry.attempts.is_none_or(|most| failed.attempt < most))?;
     let hash = xxh3_64_with_seed(
-        job.name.as_bytes(),
-        job.settings.links.host_seed ^ failed.id.0,
+        job.name().as_bytes(),
+        job.settings().links.host_seed ^ failed.id.0,
     );
     Some(backoff(
         retry,
@@ -42,7 +41,7 @@ fn backoff(retry: Retry, attempt: u32, chance: f64) -> Duration {
 impl Engine {
     pub(super) fn retry(&mut self, now: Now, failed: Run, delay: Duration) {
         let (name, ended) = (
-            Arc::clone(&failed.job),
+            failed.job.clone(),
             failed.ended.unwrap_or(now.wall).min(now.wall),
         );
         let Run {

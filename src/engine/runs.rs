@@ -16,15 +16,14 @@ impl Engine {
         let Some(job) = self
             .job(name)
             .filter(|view| view.can_be_prepared(due))
-            .map(|view| Arc::clone(view.job))
+            .map(|view| view.job.clone())
         else {
             return;
         };
         let mut run = self.new_run(name, Cause::Schedule, due);
         self.workflows.enrol(&mut run);
-        self.actions
-            .push(Action::Prepare(run.clone(), Arc::clone(&job)));
-        self.prepared.insert(Arc::clone(name), (run, job));
+        self.actions.push(Action::Prepare(run.clone(), job.clone()));
+        self.prepared.insert(name.clone(), (run, job));
     }
 
     pub(super) fn abort(&mut self, name: &JobName) {
@@ -49,7 +48,7 @@ impl Engine {
     /// if it did not, the due time is still open for the next daemon.
     pub(super) fn pass_due_time(&mut self, name: &JobName, due: Timestamp) {
         self.slots
-            .entry(Arc::clone(name))
+            .entry(name.clone())
             .and_modify(|slot| slot.state.mark = due);
         if self.slots[name].state.more.overlaps > 0 {
             self.update(name, |state| state.more.overlaps = 0);
@@ -62,13 +61,12 @@ impl Engine {
         };
         let run = Run {
             reason: None,
-            pool: job.settings.pool.as_ref().map(|pool| Arc::clone(&pool.0)),
+            pool: job.settings().pool.as_ref().map(|pool| Arc::clone(&pool.0)),
             ..run
         };
         load.add(run.owner, run.pool.as_ref());
         self.capacity.count_start(now, run.owner);
-        self.actions
-            .push(Action::Prepare(run.clone(), Arc::clone(&job)));
+        self.actions.push(Action::Prepare(run.clone(), job.clone()));
         self.go(now, run, &job);
     }
 
@@ -103,9 +101,11 @@ impl Engine {
         }
     }
 
-    fn await_condition(&mut self, now: Now, run: Run, job: Option<Arc<Job>>) {
-        let (name, since) = (Arc::clone(&run.job), run.unmet_since.unwrap_or(now.wall));
-        let condition = job.as_ref().and_then(|job| job.settings.condition.as_ref());
+    fn await_condition(&mut self, now: Now, run: Run, job: Option<Job>) {
+        let (name, since) = (run.job.clone(), run.unmet_since.unwrap_or(now.wall));
+        let condition = job
+            .as_ref()
+            .and_then(|job| job.settings().condition.as_ref());
         let run = Run {
             started: None,
             ended: None,
@@ -133,21 +133,21 @@ impl Engine {
 
     /// A run is over for good, whether or not it started.
     pub(super) fn end(&mut self, now: Now, run: Run) {
-        let (name, job) = (Arc::clone(&run.job), self.definition(&run.job));
+        let (name, job) = (run.job.clone(), self.definition(&run.job));
         let has_run = run.attempt > 1 || run.started.is_some() || run.outcome.is_failure();
         let time = run.ended.unwrap_or(now.wall);
-        self.record(&run, job.as_deref());
+        self.record(&run, job.as_ref());
 
         let opened_breaker = self.update(&name, |state| {
             state.idle_since = state.idle_since.max(Some(time.max(state.mark)));
             if has_run {
                 remember(state, &run, time);
             }
-            let Some(job) = job.as_deref().filter(|_| has_run) else {
+            let Some(job) = job.as_ref().filter(|_| has_run) else {
                 return false;
             };
             // A run with nothing to do has not used up its turn.
-            if job.settings.max_runs.is_some()
+            if job.settings().max_runs.is_some()
                 && run.cause != Cause::Replay
                 && run.outcome != Outcome::Skipped
             {
@@ -170,7 +170,7 @@ impl Engine {
         let is_dull = matches!(run.outcome, Outcome::Success | Outcome::Skipped)
             && run.by.is_none()
             && run.workflow.is_none();
-        if !is_dull || job.is_none_or(|job| job.settings.history) {
+        if !is_dull || job.is_none_or(|job| job.settings().history) {
             return self.actions.push(Action::Record(run.clone()));
         }
 
@@ -184,7 +184,7 @@ impl Engine {
     pub(super) fn report_if_spent(&mut self, name: &JobName) {
         let is_spent = self.job(name).is_some_and(|view| view.is_spent());
         self.actions
-            .extend(is_spent.then(|| Action::Spent(Arc::clone(name))));
+            .extend(is_spent.then(|| Action::Spent(name.clone())));
     }
 }
 

@@ -1,6 +1,5 @@
 //! A job in force, as the engine sees it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -11,18 +10,18 @@ use crate::schedule::{Direction, MAX_GAPS, Moves, Timeline, Timestamp};
 
 #[derive(Clone, Copy)]
 pub struct JobView<'a> {
-    pub job: &'a Arc<Job>,
+    pub job: &'a Job,
     pub state: &'a JobState,
     pub(super) engine: &'a Engine,
 }
 
 impl<'a> JobView<'a> {
     pub fn running(&self) -> impl Iterator<Item = &'a Run> + use<'a> {
-        of_job(&self.engine.running, &self.job.name)
+        of_job(&self.engine.running, self.job.name())
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = &'a Run> + use<'a> {
-        of_job(&self.engine.queue.runs, &self.job.name)
+        of_job(&self.engine.queue.runs, self.job.name())
     }
 
     pub(super) fn active(&self) -> impl Iterator<Item = &'a Run> + use<'a> {
@@ -49,12 +48,12 @@ impl<'a> JobView<'a> {
 
     /// When its next due time is judged.
     pub fn wake(&self) -> Option<Timestamp> {
-        self.engine.slots.get(&self.job.name)?.wake
+        self.engine.slots.get(self.job.name())?.wake
     }
 
     /// Whether it was added to be removed after its last run, has had that, and leaves nothing to replay.
     pub fn is_spent(&self) -> bool {
-        self.job.settings.is_transient()
+        self.job.settings().is_transient()
             && self
                 .state
                 .last
@@ -68,16 +67,16 @@ impl<'a> JobView<'a> {
     pub(super) fn next_due(&self) -> Option<Timestamp> {
         let is_spent = self
             .job
-            .settings
+            .settings()
             .max_runs
             .is_some_and(|most| self.state.more.runs >= most.0);
-        (self.job.settings.enabled && !is_spent).then(|| self.timeline().next(self.state.mark))?
+        (self.job.settings().enabled && !is_spent).then(|| self.timeline().next(self.state.mark))?
     }
 
     /// The first due time from `due` on that the calendar allows.
     pub(super) fn first_allowed(&self, due: Timestamp) -> Option<Timestamp> {
         self.job
-            .settings
+            .settings()
             .links
             .calendar
             .as_ref()
@@ -90,10 +89,10 @@ impl<'a> JobView<'a> {
     pub(super) fn last_allowed(&self, after: Timestamp, mut until: Timestamp) -> Option<Timestamp> {
         for _ in 0..MAX_GAPS {
             let due = self.timeline().last(after, until)?;
-            let Some(calendar) = &self.job.settings.links.calendar else {
+            let Some(calendar) = &self.job.settings().links.calendar else {
                 return Some(due);
             };
-            until = calendar.nearest(due, Direction::Previous, &self.job.zone)?;
+            until = calendar.nearest(due, Direction::Previous, self.job.zone())?;
             if until == due {
                 return Some(due);
             }
@@ -104,11 +103,11 @@ impl<'a> JobView<'a> {
     /// `spread` makes a job's clock run behind by this much. Its due times keep their names, so a
     /// change of it can neither repeat nor lose one.
     pub(super) fn lag(&self) -> Duration {
-        let settings = &self.job.settings;
+        let settings = self.job.settings();
         let most = settings
             .spread
             .map_or(0, |spread| spread.0.as_millis() as u64);
-        let hash = || xxh3_64_with_seed(self.job.name.as_bytes(), settings.links.host_seed);
+        let hash = || xxh3_64_with_seed(self.job.name().as_bytes(), settings.links.host_seed);
         if most == 0 {
             Duration::ZERO
         } else {
@@ -117,15 +116,8 @@ impl<'a> JobView<'a> {
     }
 
     pub(super) fn timeline(&self) -> Timeline<'a> {
-        let (
-            Job {
-                schedule,
-                zone,
-                settings,
-                ..
-            },
-            state,
-        ) = (&**self.job, self.state);
+        let (job, state) = (self.job, self.state);
+        let (schedule, zone, settings) = (job.schedule(), job.zone(), job.settings());
         let moves = settings
             .links
             .calendar

@@ -5,7 +5,6 @@
 //! says which of them did not end as it asked.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use super::{Action, Engine, Now};
 use crate::job::{Cause, Flow, Job, JobName, Outcome, Run, RunId};
@@ -27,20 +26,20 @@ impl Workflows {
     pub fn rewire(&mut self, old: Option<&Job>, new: Option<&Job>) {
         for (job, step) in old
             .iter()
-            .flat_map(|job| job.settings.after.0.keys().map(move |step| (job, step)))
+            .flat_map(|job| job.settings().after.0.keys().map(move |step| (job, step)))
         {
             self.followers
-                .entry(Arc::clone(step))
-                .and_modify(|followers| _ = followers.remove(&job.name));
+                .entry(step.clone())
+                .and_modify(|followers| _ = followers.remove(job.name()));
         }
         for (job, step) in new
             .iter()
-            .flat_map(|job| job.settings.after.0.keys().map(move |step| (job, step)))
+            .flat_map(|job| job.settings().after.0.keys().map(move |step| (job, step)))
         {
             self.followers
-                .entry(Arc::clone(step))
+                .entry(step.clone())
                 .or_default()
-                .insert(Arc::clone(&job.name));
+                .insert(job.name().clone());
         }
     }
 
@@ -71,7 +70,7 @@ impl Engine {
     pub(super) fn step_ended(&mut self, now: Now, run: &Run) {
         let Some(id) = run.workflow else { return };
         let begin = || Flow {
-            first: Arc::clone(&run.job),
+            first: run.job.clone(),
             due: run.due,
             steps: BTreeMap::new(),
         };
@@ -80,10 +79,8 @@ impl Engine {
             .entry(id)
             .or_insert_with(begin)
             .steps
-            .insert(Arc::clone(&run.job), Some((run.outcome, run.id)));
-        self.workflows
-            .ended
-            .push((id, Arc::clone(&run.job), run.id));
+            .insert(run.job.clone(), Some((run.outcome, run.id)));
+        self.workflows.ended.push((id, run.job.clone(), run.id));
         if std::mem::replace(&mut self.workflows.is_advancing, true) {
             return;
         }
@@ -106,7 +103,7 @@ impl Engine {
         let (Some(flow), Some(job)) = (self.workflows.flows.get(&id), self.definition(name)) else {
             return;
         };
-        let after = &job.settings.after.0;
+        let after = &job.settings().after.0;
         let downstream = std::cell::LazyCell::new(|| self.workflows.downstream(&flow.first));
         let is_going = |step: &JobName| flow.steps.get(step).is_some_and(Option::is_none);
         let is_to_come =
@@ -135,7 +132,7 @@ impl Engine {
         self.workflows
             .flows
             .entry(id)
-            .and_modify(|flow| _ = flow.steps.insert(Arc::clone(name), None));
+            .and_modify(|flow| _ = flow.steps.insert(name.clone(), None));
         match unmet {
             _ if self.has_inherited(&run) => {}
             Some(reason) => self.end(now, run.with_outcome(Outcome::Skipped, reason)),
@@ -153,10 +150,10 @@ impl Engine {
             rows.sort_by_key(|row| row.id);
             let steps = rows
                 .iter()
-                .map(|row| (Arc::clone(&row.job), Some((row.outcome, row.id))))
+                .map(|row| (row.job.clone(), Some((row.outcome, row.id))))
                 .collect();
             Flow {
-                first: Arc::clone(&first.job),
+                first: first.job.clone(),
                 due: replay.due,
                 steps,
             }
@@ -165,7 +162,7 @@ impl Engine {
         let downstream = self.workflows.downstream(&replay.job);
         flow.steps
             .retain(|step, ended| ended.is_none() || !downstream.contains(step));
-        flow.steps.insert(Arc::clone(&replay.job), None);
+        flow.steps.insert(replay.job.clone(), None);
         self.workflows.flows.insert(id, flow);
         self.workflows.unsaved.insert(id);
     }

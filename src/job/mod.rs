@@ -2,7 +2,9 @@
 
 mod alert;
 mod cron;
+mod definitions;
 mod diagnostic;
+mod name;
 mod policy;
 mod resources;
 mod run;
@@ -11,12 +13,16 @@ mod state;
 mod unit;
 mod values;
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use alert::{Alert, AlertDraft, Channel, Event, Notification};
 pub use cron::{CronLine, Dialect};
+pub use definitions::{Definition, Definitions, Packed};
 pub use diagnostic::{Diagnostic, Excerpt, Severity};
+pub use name::{JobName, MAX_NAME, check_name};
 pub use policy::{After, Backoff, CatchUp, Count, OnResume, Retry};
 pub use resources::{IoClass, LIMIT_NAMES, Size};
 pub use run::{Cause, Change, Outcome, Run, RunId};
@@ -26,45 +32,143 @@ pub use values::{Account, Argv, Command, Env, Input, Overlap, Shell, one_or_many
 
 use crate::schedule::{Schedule, Timestamp, Zone};
 
-pub type JobName = Arc<str>;
-
-/// The longest name of a job or tag, in bytes.
-pub const MAX_NAME: usize = 200;
-
-/// A job with everything resolved: defaults and overrides applied, its zone read.
-#[derive(Clone, Debug, PartialEq)]
+/// A job with everything resolved: defaults and overrides applied, its zone read. Cheap to clone.
+#[derive(Clone)]
 pub struct Job {
-    pub name: JobName,
+    file: Arc<ComposedFile>,
+    index: u32,
+}
+
+/// One file's definitions, with what the rest of the host adds to them.
+pub struct ComposedFile {
+    pub definitions: Arc<Definitions>,
     pub source: Arc<Source>,
-    pub line: u32,
-    pub schedule: Arc<Schedule>,
-    pub zone: Zone,
-    pub command: Command,
-    /// Shared between jobs that differ only in the fields above.
-    pub settings: Arc<Settings>,
+    /// For each job. Those that differ only in name, schedule and command share theirs.
+    pub settings: Box<[Arc<Settings>]>,
+    /// By index, for the jobs whose schedule is not the one in their definition.
+    pub schedules: BTreeMap<u32, Schedule>,
+}
+
+impl ComposedFile {
+    /// Each definition as a job; `None` if nothing gives it a schedule or a command.
+    pub fn into_jobs(self) -> impl Iterator<Item = Option<Job>> {
+        let file = Arc::new(self);
+        (0..file.definitions.len() as u32).map(move |index| {
+            let job = Job {
+                file: Arc::clone(&file),
+                index,
+            };
+            (job.any_schedule().is_some()
+                && (job.definition().has_command() || job.shared_command().is_some()))
+            .then_some(job)
+        })
+    }
+}
+
+impl PartialEq for Job {
+    fn eq(&self, other: &Self) -> bool {
+        (Arc::ptr_eq(&self.file, &other.file) && self.index == other.index)
+            || (self.line() == other.line() && self.means_the_same_as(other))
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Job")
+            .field(self.name())
+            .field(self.schedule())
+            .field(&self.command())
+            .field(self.settings())
+            .finish()
+    }
 }
 
 impl Job {
+    fn definition(&self) -> Packed<'_> {
+        self.file.definitions.get(self.index as usize)
+    }
+
+    pub fn name(&self) -> &JobName {
+        self.definition().name()
+    }
+
+    pub fn source(&self) -> &Arc<Source> {
+        &self.file.source
+    }
+
+    pub fn line(&self) -> u32 {
+        self.definition().line()
+    }
+
+    pub fn settings(&self) -> &Arc<Settings> {
+        &self.file.settings[self.index as usize]
+    }
+
+    pub fn zone(&self) -> &Zone {
+        &self.settings().links.zone
+    }
+
+    fn any_schedule(&self) -> Option<&Schedule> {
+        self.file
+            .schedules
+            .get(&self.index)
+            .or(self.definition().schedule())
+    }
+
+    pub fn schedule(&self) -> &Schedule {
+        self.any_schedule()
+            .expect("a job is made only if it has a schedule")
+    }
+
+    /// That of an override or of the defaults, if it is the one in force.
+    fn shared_command(&self) -> Option<&Command> {
+        let strongest = self
+            .settings()
+            .layers
+            .iter()
+            .rfind(|layer| layer.command.is_some())?;
+        strongest.command.as_ref().filter(|_| {
+            matches!(strongest.origin, Origin::Override { .. }) || !self.definition().has_command()
+        })
+    }
+
+    pub fn command(&self) -> Command {
+        self.shared_command()
+            .cloned()
+            .or_else(|| self.definition().command())
+            .expect("a job is made only if it has a command")
+    }
+
+    /// Whether it differs from `other` at most in its line.
+    pub fn means_the_same_as(&self, other: &Self) -> bool {
+        self.name() == other.name()
+            && self.source() == other.source()
+            && self.schedule() == other.schedule()
+            && self.settings() == other.settings()
+            && (self.shared_command().is_some()
+                || self.definition().packed_command() == other.definition().packed_command())
+    }
+
     /// The first and last instant at which it may run.
     pub fn window(&self) -> (Timestamp, Timestamp) {
         let first = self
-            .settings
+            .settings()
             .not_before
             .as_ref()
-            .map(|bound| bound.first(&self.zone));
+            .map(|bound| bound.first(self.zone()));
         (
             first.unwrap_or_default(),
-            self.settings
+            self.settings()
                 .not_after
                 .as_ref()
-                .map_or(Timestamp::MAX, |bound| bound.last(&self.zone)),
+                .map_or(Timestamp::MAX, |bound| bound.last(self.zone())),
         )
     }
 
     /// Whether such an end of a run needs attention. Many packaged crontab lines exit with 1 by design.
     pub fn is_trouble(&self, outcome: Outcome, exit_code: Option<i32>) -> bool {
         let is_cron_exit =
-            outcome == Outcome::Failure && exit_code.is_some() && self.settings.cron().is_some();
+            outcome == Outcome::Failure && exit_code.is_some() && self.settings().cron().is_some();
         outcome.is_trouble() && !is_cron_exit
     }
 }
@@ -101,29 +205,5 @@ impl Visible {
 
     pub fn includes(self, owner: Option<u32>) -> bool {
         self.everyone || owner.map_or(self.system, |owner| self.owner == Some(owner))
-    }
-}
-
-/// A job as its own file gives it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Definition {
-    pub name: JobName,
-    pub line: u32,
-    pub schedule: Option<Arc<Schedule>>,
-    pub command: Option<Command>,
-    pub layer: Arc<Layer>,
-}
-
-/// Checks the name of a job or tag.
-pub fn check_name(name: &str) -> Result<(), String> {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "_.:-".contains(c);
-    if name.len() > MAX_NAME {
-        Err(format!("a name can be at most {MAX_NAME} characters long"))
-    } else if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(allowed) {
-        Ok(())
-    } else {
-        Err(format!(
-            "`{name}` is not a valid name; start with a letter or digit, then use those and `_.:-`"
-        ))
     }
 }

@@ -12,7 +12,7 @@ use super::resources::{IoClass, Limits, Nice};
 use super::unit::Unit;
 use super::values::*;
 use super::{Alert, CronLine};
-use crate::schedule::{Calendar, Span};
+use crate::schedule::{Calendar, Span, Zone};
 
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -192,6 +192,7 @@ settings! {
 /// What the names among a job's settings stand for on this host.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Links {
+    pub zone: Zone,
     pub pool_size: Option<u64>,
     pub calendar: Option<Arc<Calendar>>,
     pub alerts: Vec<Arc<Alert>>,

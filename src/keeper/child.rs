@@ -15,7 +15,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use nix::sys::stat::{Mode, umask};
 use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{self, AccessFlags, Uid};
+use nix::unistd::{self, AccessFlags, Pid, Uid};
 
 use super::environment::{Environment, Variables};
 use super::{Entry, Failure, Limit, Record, Spec, Start, within_setup_limit};
@@ -23,7 +23,7 @@ use crate::sys::accounts::Identity;
 use crate::sys::pam::Session;
 use crate::sys::process::{self, CStrings};
 use crate::sys::tree::ProcessId;
-use crate::sys::{clock, files};
+use crate::sys::{clock, files, sharing};
 use crate::text::Text;
 
 pub(super) struct Child<'a> {
@@ -60,8 +60,24 @@ pub(super) fn pipe_for(identity: &Identity) -> Result<(PipeReader, PipeWriter), 
 }
 
 impl Child<'_> {
+    /// If the process has yet to call `exec` on return, it comes with a pipe that closes when it does.
+    pub fn start(&self, output: PipeWriter) -> io::Result<(Pid, Option<PipeReader>)> {
+        if self.spec.condition.is_none() {
+            return Ok((
+                sharing::lend_memory_until_exec(&mut || self.run(&output))?,
+                None,
+            ));
+        }
+        // The keeper has to be awake while a condition runs, for its output and for a cancel.
+        let (exec_notice, _pending) = io::pipe()?;
+        Ok((
+            process::fork_single_threaded(|| self.run(&output))?,
+            Some(exec_notice),
+        ))
+    }
+
     /// Returns only if the command is not run.
-    pub fn run(&self, output: &PipeWriter) -> i32 {
+    fn run(&self, output: &PipeWriter) -> i32 {
         let failure = match within_setup_limit(|| self.prepare(output)) {
             Ok(ready) => match self.wait_for_go() {
                 Ok(true) => {
@@ -195,15 +211,14 @@ impl Child<'_> {
         let (job, keeper) = (ProcessId::this(), self.keeper);
         process::default_signal_actions();
         process::unblock_signals();
-        if self.record.status().revoked || { self.link }.read_exact(&mut [0]).is_err() {
+        if self.record.status().revoked
+            || sharing::at_rest(|| { self.link }.read_exact(&mut [0])).is_err()
+        {
             return Ok(false);
         }
 
         prctl::set_pdeathsig(None)?;
-        self.spec
-            .due
-            .into_iter()
-            .for_each(clock::sleep_the_moment_until);
+        sharing::at_rest(|| self.spec.due.map(clock::sleep_the_moment_until));
         self.record.append(&Entry::Started(Start {
             time: SystemTime::now(),
             uptime: clock::uptime(),

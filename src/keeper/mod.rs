@@ -1,7 +1,7 @@
 //! Starting and watching one run, in a process that outlives the daemon.
 //!
 //! The daemon writes a [`Record`] and hands it to the fork server, with one end of a socket, the
-//! *link*. The server forks a keeper, which forks the job's process. That does all the slow work
+//! *link*. The server forks a keeper, which makes the job's process. That does all the slow work
 //! and waits on the link for one byte, *go*; end of file instead means that the run is off.
 //! Everything else is said through the record. The keeper closes the link once the result is there.
 
@@ -72,7 +72,7 @@ fn serve(open_files: u64) -> io::Result<()> {
     umask(Mode::from_bits_truncate(0o022));
     // When the host shuts down, keepers stay to record how their jobs ended.
     SigSet::all().thread_set_mask()?;
-    process::ignore_signal(Signal::SIGCHLD);
+    process::set_ignored(Signal::SIGCHLD, true);
 
     let (daemon, null) = (io::stdin(), File::open("/dev/null")?);
     while let Some(descriptors) = socket::receive_descriptors(&daemon)? {
@@ -101,7 +101,7 @@ fn keep(record: &Record, link: &UnixStream) -> Result<(), Failure> {
     let spec = &record
         .spec()
         .map_err(Failure::at("cannot read the run's record"))?;
-    process::default_signal_actions();
+    process::set_ignored(Signal::SIGCHLD, false);
     unistd::setsid()
         .and_then(|_| prctl::set_child_subreaper(true))
         .map_err(Failure::at("cannot set up the keeper"))?;
@@ -110,26 +110,22 @@ fn keep(record: &Record, link: &UnixStream) -> Result<(), Failure> {
         &within_setup_limit(|| Identity::look_up(spec.user.as_deref(), spec.group.as_deref()))?;
     let pam = Pam::open(spec, &identity.name)?;
     let (output, job_output) = child::pipe_for(identity)?;
-    let (exec_notice, exec_pending) = io::pipe().map_err(Failure::at("cannot make a pipe"))?;
+    let mut watch = watch::Watch::new(spec, record, output)?;
 
-    let keeper = ProcessId::this();
-    let job = process::fork_single_threaded(|| {
-        child::Child {
-            spec,
-            record,
-            link,
-            identity,
-            keeper,
-            session: pam.as_ref().map(|pam| &pam.session),
-        }
-        .run(&job_output)
-    });
-    let job = job.map_err(Failure::at("cannot make a process"))?;
-    drop((job_output, exec_pending));
+    let child = child::Child {
+        spec,
+        record,
+        link,
+        identity,
+        keeper: ProcessId::this(),
+        session: pam.as_ref().map(|pam| &pam.session),
+    };
+    let (job, exec_notice) = child
+        .start(job_output)
+        .map_err(Failure::at("cannot make a process"))?;
     pam.iter().for_each(Pam::restore_limits);
 
-    let mut watch = watch::Watch::new(spec, record, job, output, exec_notice)?;
-    watch.until_exec();
+    watch.until_exec(job, exec_notice);
     let cron = spec.cron.as_ref().filter(|_| record.status().has_run());
     let mut cron_log = cron.map(|cron| CronLog {
         cron,

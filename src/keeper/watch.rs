@@ -35,11 +35,11 @@ enum Phase {
 pub(super) struct Watch<'a> {
     spec: &'a Spec,
     record: &'a Record,
-    job: Pid,
+    job: Option<Pid>,
     signals: SignalFd,
     /// `None` once every writer has closed it.
     output: Option<PipeReader>,
-    /// Closes at the job's `exec`, which starts the timeout.
+    /// Closes at the job's `exec`.
     exec_notice: Option<PipeReader>,
     buffer: Vec<u8>,
     relay: Relay<'a>,
@@ -53,13 +53,7 @@ pub(super) struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(
-        spec: &'a Spec,
-        record: &'a Record,
-        job: Pid,
-        output: PipeReader,
-        exec_notice: PipeReader,
-    ) -> Result<Self, Failure> {
+    pub fn new(spec: &'a Spec, record: &'a Record, output: PipeReader) -> Result<Self, Failure> {
         let signals = SigSet::from_iter([Signal::SIGCHLD, DOORBELL]);
         let signals =
             SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC);
@@ -67,11 +61,10 @@ impl<'a> Watch<'a> {
         Ok(Self {
             spec,
             record,
-            job,
+            job: None,
             signals: signals.map_err(Failure::at("cannot watch the job"))?,
             output: Some(output),
-            // With nothing to do then, the keeper sleeps through the moment that has to be fast.
-            exec_notice: (spec.timeout.is_some() || spec.cron.is_some()).then_some(exec_notice),
+            exec_notice: None,
             buffer: Vec::new(),
             relay: Relay::new(spec),
             phase: Phase::Running(None),
@@ -82,8 +75,15 @@ impl<'a> Watch<'a> {
         })
     }
 
-    pub fn until_exec(&mut self) {
-        self.watch_until(|watch| watch.exec_notice.is_none());
+    /// The timeout starts then.
+    pub fn until_exec(&mut self, job: Pid, exec_notice: Option<PipeReader>) {
+        (self.job, self.exec_notice) = (Some(job), exec_notice);
+        if self
+            .watch_until(|watch| watch.exec_notice.is_none())
+            .is_none()
+        {
+            self.phase = Phase::Running(self.spec.timeout.map(|timeout| Instant::now() + timeout));
+        }
     }
 
     /// Waits until the main process has exited or, if the run was stopped, until all have.
@@ -201,10 +201,7 @@ impl<'a> Watch<'a> {
         if has_output {
             self.read_output();
         }
-        if has_exec && self.exec_notice.take().is_some() && matches!(self.phase, Phase::Running(_))
-        {
-            self.phase = Phase::Running(self.spec.timeout.map(|timeout| Instant::now() + timeout));
-        }
+        self.exec_notice.take_if(|_| has_exec);
         if has_signal {
             self.take_signals();
         }
@@ -217,7 +214,7 @@ impl<'a> Watch<'a> {
 
         self.has_children = loop {
             match process::reap() {
-                Reaped::Child(pid, status) if pid == self.job => {
+                Reaped::Child(pid, status) if Some(pid) == self.job => {
                     self.exit = self.exit.or(Some(status))
                 }
                 Reaped::Child(pid, status) if self.helper == Some((pid, None)) => {
@@ -248,7 +245,11 @@ impl<'a> Watch<'a> {
         }
 
         // Once the main process is reaped, its number may come to name someone else's group.
-        tree::signal_tree(Pid::this(), self.exit.is_none().then_some(self.job), signal);
+        tree::signal_tree(
+            Pid::this(),
+            self.job.filter(|_| self.exit.is_none()),
+            signal,
+        );
     }
 
     /// Reads what the pipe holds now, but no more: a background child may write for ever.

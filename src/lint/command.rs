@@ -13,8 +13,8 @@ const BUILT_IN: &str = ". : [ alias break builtin case cd command declare echo e
     printf pwd read readonly return select set shift shopt source test time trap true type ulimit umask unset until wait while";
 
 pub(super) fn findings(job: &Job) -> Vec<Finding> {
-    let (is_cron, mut findings) = (job.settings.cron().is_some(), missing_paths(job));
-    let argv = job.command.argv(&job.settings.shell);
+    let (is_cron, mut findings) = (job.settings().cron().is_some(), missing_paths(job));
+    let argv = job.command().argv(&job.settings().shell);
     let script = match &argv[..] {
         [shell, .., option, script]
             if shell.as_bytes().ends_with(b"sh") && option.as_bytes().ends_with(b"c") =>
@@ -50,22 +50,22 @@ pub(super) fn findings(job: &Job) -> Vec<Finding> {
 
 /// A condition or a wrapper may wait for a mount, and a unit may have a root of its own.
 fn may_see_other_files(job: &Job) -> bool {
-    let has_own_root = job.settings.systemd.as_ref().is_some_and(|unit| {
+    let has_own_root = job.settings().systemd.as_ref().is_some_and(|unit| {
         unit.0
             .keys()
             .any(|name| name.starts_with("Root") || name.starts_with("Bind"))
     });
-    has_own_root || job.settings.wrapper.is_some() || job.settings.condition.is_some()
+    has_own_root || job.settings().wrapper.is_some() || job.settings().condition.is_some()
 }
 
 fn missing_paths(job: &Job) -> Vec<Finding> {
-    let settings = &job.settings;
+    let settings = job.settings();
     let shell = settings
         .shell
         .0
         .0
         .first()
-        .filter(|_| matches!(job.command, Command::Shell(_)))
+        .filter(|_| matches!(job.command(), Command::Shell(_)))
         .map(|shell| ("shell", shell));
     let env_files = settings
         .env_files
@@ -123,7 +123,7 @@ pub(super) struct Programs {
 
 impl Programs {
     pub fn finding(&mut self, job: &Job) -> Option<Finding> {
-        let (settings, program) = (&job.settings, program(job)?);
+        let (settings, program) = (job.settings(), program(job)?);
 
         // An env file can set PATH, and a relative path starts from wherever the job does.
         if may_see_other_files(job)
@@ -161,11 +161,19 @@ impl Programs {
 
 /// The first word, if that is plainly the name of a program.
 fn program(job: &Job) -> Option<String> {
-    let script = match &job.command {
+    let command = job.command();
+    let script = match &command {
         Command::Argv(words) => return Some(words.0.first()?.lossy().into()),
         Command::Shell(script) => script.lossy(),
     };
-    let is_posix_shell = job.settings.shell.0.0.first()?.as_bytes().ends_with(b"sh");
+    let is_posix_shell = job
+        .settings()
+        .shell
+        .0
+        .0
+        .first()?
+        .as_bytes()
+        .ends_with(b"sh");
     let mut words = shlex::Shlex::new(&script).skip_while(|word| {
         word.contains('=') && !word.starts_with("PATH=") && !word.contains(['(', '`', ';'])
     });

@@ -15,14 +15,14 @@ use crate::schedule::Timestamp;
 type Finding = (String, String);
 
 /// `judges_modes` is false for a file that is going to be installed with a mode of its own.
-pub fn lint(jobs: &[Arc<Job>], now: Timestamp, judges_modes: bool) -> Vec<Diagnostic> {
+pub fn lint(jobs: &[Job], now: Timestamp, judges_modes: bool) -> Vec<Diagnostic> {
     let (engine, mut programs, mut warnings) = (
         Engine::fresh(now, jobs.to_vec()),
         command::Programs::default(),
         Vec::new(),
     );
     let mut judged = HashSet::new();
-    for view in engine.jobs().filter(|view| view.job.settings.enabled) {
+    for view in engine.jobs().filter(|view| view.job.settings().enabled) {
         let job = view.job;
         let findings = schedule::findings(&view)
             .into_iter()
@@ -31,14 +31,14 @@ pub fn lint(jobs: &[Arc<Job>], now: Timestamp, judges_modes: bool) -> Vec<Diagno
         warnings.extend(findings.map(|(what, help)| {
             Diagnostic::new(
                 Severity::Warning,
-                &job.source.path,
-                format!("`{}` {what}", job.name),
+                &job.source().path,
+                format!("`{}` {what}", job.name()),
             )
-            .on_line(job.line)
+            .on_line(job.line())
             .help(help)
         }));
         warnings.extend(judges_modes.then(|| secrets::in_command(job)).flatten());
-        if judged.insert((Arc::as_ptr(&job.source), Arc::as_ptr(&job.settings))) {
+        if judged.insert((Arc::as_ptr(job.source()), Arc::as_ptr(job.settings()))) {
             warnings.extend(secrets::findings(job, judges_modes));
         }
     }

@@ -5,7 +5,7 @@ use crate::engine::JobView;
 use crate::schedule::{Form, Pattern};
 
 pub(super) fn findings(view: &JobView<'_>) -> Vec<Finding> {
-    let schedule = &view.job.schedule;
+    let schedule = view.job.schedule();
     let has_step = schedule.expressions().any(|text| text.contains('/'));
     let patterns = schedule.forms().filter_map(|form| {
         if let Form::Cron(pattern) = form {

@@ -47,8 +47,8 @@ fn spelt_out(text: &str) -> Option<String> {
 /// Unlike the rest, this differs between jobs that share their settings.
 pub(super) fn in_command(job: &Job) -> Option<Diagnostic> {
     warning(
-        &job.source.path,
-        &spelt_out(&job.command.text().to_string())?,
+        &job.source().path,
+        &spelt_out(&job.command().text().to_string())?,
     )
 }
 
@@ -72,9 +72,9 @@ fn warning(path: &Path, what: &str) -> Option<Diagnostic> {
 
 pub(super) fn findings(job: &Job, judges_modes: bool) -> Vec<Diagnostic> {
     let mut found = Vec::new();
-    for layer in job.settings.layers.iter().filter(|_| judges_modes) {
+    for layer in job.settings().layers.iter().filter(|_| judges_modes) {
         let path = match &layer.origin {
-            Origin::Job => &job.source.path,
+            Origin::Job => &job.source().path,
             Origin::Defaults { path } | Origin::Override { path, .. } => path,
         };
         let variables = layer.settings.iter().filter_map(|setting| {
@@ -90,7 +90,7 @@ pub(super) fn findings(job: &Job, judges_modes: bool) -> Vec<Diagnostic> {
         found.extend(secret.and_then(|name| warning(path, &name)));
     }
 
-    for alert in job.settings.links.alerts.iter().filter(|alert| {
+    for alert in job.settings().links.alerts.iter().filter(|alert| {
         judges_modes
             && matches!(
                 alert.channel,
@@ -104,7 +104,7 @@ pub(super) fn findings(job: &Job, judges_modes: bool) -> Vec<Diagnostic> {
     }
 
     for path in job
-        .settings
+        .settings()
         .env_files
         .0
         .iter()

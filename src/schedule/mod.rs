@@ -15,6 +15,7 @@ mod zone;
 
 use std::time::Duration;
 
+use arcstr::Substr;
 use chrono::NaiveDateTime;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -36,17 +37,38 @@ pub const MAX_EXPRESSIONS: usize = 1000;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Schedule {
     /// The expressions as written, one to a line.
-    text: Box<str>,
-    rules: Box<[Rule]>,
-    /// Seconds by which patterns are due after the times that they name.
-    delay: u32,
+    text: Substr,
+    rules: Rules,
 }
 
+/// Most schedules are one form and nothing else, and those need no allocation.
 #[derive(Clone, Debug, PartialEq)]
-struct Rule {
-    form: Form,
-    /// From a `CRON_TZ=` prefix, which beats the job's zone.
-    zone: Option<Zone>,
+enum Rules {
+    Plain(Form),
+    Full {
+        /// Each with the zone of its `CRON_TZ=` prefix, which beats the job's.
+        forms: Box<[(Form, Option<Zone>)]>,
+        /// Seconds by which patterns are due after the times that they name.
+        delay: u32,
+    },
+}
+
+#[derive(Clone, Copy)]
+struct Rule<'a> {
+    form: &'a Form,
+    zone: Option<&'a Zone>,
+}
+
+impl Rules {
+    fn new(mut forms: Vec<(Form, Option<Zone>)>, delay: u32) -> Self {
+        match (&forms[..], delay) {
+            ([(_, None)], 0) => Self::Plain(forms.remove(0).0),
+            _ => Self::Full {
+                forms: forms.into(),
+                delay,
+            },
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -131,16 +153,12 @@ impl Schedule {
                 .join(" ");
             let (zone, rest) = zone_prefix(&line, zones).map_err(|error| (index, error))?;
             let forms = forms(rest, seed).map_err(|error| (index, error))?;
-            rules.extend(forms.into_iter().map(|form| Rule {
-                form,
-                zone: zone.clone(),
-            }));
+            rules.extend(forms.into_iter().map(|form| (form, zone.clone())));
             lines.push(line);
         }
         Ok(Self {
             text: lines.join("\n").into(),
-            rules: rules.into(),
-            delay: 0,
+            rules: Rules::new(rules, 0),
         })
     }
 
@@ -148,13 +166,45 @@ impl Schedule {
     pub fn of(text: &str, form: Form, delay: u32) -> Self {
         Self {
             text: text.into(),
-            rules: [Rule { form, zone: None }].into(),
-            delay,
+            rules: Rules::new(vec![(form, None)], delay),
+        }
+    }
+
+    fn rules(&self) -> impl Iterator<Item = Rule<'_>> {
+        let (plain, full) = match &self.rules {
+            Rules::Plain(form) => (Some(Rule { form, zone: None }), &[][..]),
+            Rules::Full { forms, .. } => (None, &forms[..]),
+        };
+        plain
+            .into_iter()
+            .chain(full.iter().map(|(form, zone)| Rule {
+                form,
+                zone: zone.as_ref(),
+            }))
+    }
+
+    fn delay(&self) -> u32 {
+        match self.rules {
+            Rules::Plain(_) => 0,
+            Rules::Full { delay, .. } => delay,
         }
     }
 
     pub fn forms(&self) -> impl Iterator<Item = &Form> {
-        self.rules.iter().map(|rule| &rule.form)
+        self.rules().map(|rule| rule.form)
+    }
+
+    /// The expressions, one to a line.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// A copy that keeps its text in `equal`.
+    pub fn with_text(&self, equal: Substr) -> Self {
+        Self {
+            text: equal,
+            rules: self.rules.clone(),
+        }
     }
 
     pub fn expressions(&self) -> impl Iterator<Item = &str> {
@@ -163,9 +213,8 @@ impl Schedule {
 
     /// Changes when the same text names other times, as `H` does on another host.
     pub fn fingerprint(&self, seed: u64) -> u64 {
-        self.rules
-            .iter()
-            .fold(seed ^ u64::from(self.delay), |hash, rule| {
+        self.rules()
+            .fold(seed ^ u64::from(self.delay()), |hash, rule| {
                 let Form::Cron(pattern) = &rule.form else {
                     return hash;
                 };
@@ -182,37 +231,35 @@ impl Schedule {
     }
 
     pub fn runs_at_boot(&self) -> bool {
-        self.rules.iter().any(|rule| rule.form == Form::Reboot)
+        self.forms().any(|form| *form == Form::Reboot)
     }
 
     /// Whether the end of a run moves the next due time.
     pub fn follows_runs(&self) -> bool {
-        self.rules
-            .iter()
-            .any(|rule| matches!(rule.form, Form::After(_)))
+        self.rules().any(|rule| matches!(rule.form, Form::After(_)))
     }
 
     /// A copy whose `CRON_TZ=` zones are those that `zones` has now; `None` if it names no zone.
     pub fn with_current_zones(&self, zones: &mut Zones) -> Option<Self> {
-        let mut copy = self
-            .rules
-            .iter()
-            .any(|rule| rule.zone.is_some())
-            .then(|| self.clone())?;
-        for zone in copy.rules.iter_mut().filter_map(|rule| rule.zone.as_mut()) {
-            *zone = zones.get(zone.name()).unwrap_or_else(|_| zone.clone());
-        }
-        Some(copy)
+        self.own_zone()?;
+        let mut current = |zone: &Zone| zones.find(zone.name()).unwrap_or_else(|| zone.clone());
+        let forms = self
+            .rules()
+            .map(|rule| (rule.form.clone(), rule.zone.map(&mut current)));
+        Some(Self {
+            text: self.text.clone(),
+            rules: Rules::new(forms.collect(), self.delay()),
+        })
     }
 
     /// The zone of the first `CRON_TZ=` prefix.
     pub fn own_zone(&self) -> Option<&Zone> {
-        self.rules.iter().find_map(|rule| rule.zone.as_ref())
+        self.rules().find_map(|rule| rule.zone)
     }
 
     /// The schedule in English.
     pub fn describe(&self) -> String {
-        let describe = |rule: &Rule| {
+        let describe = |rule: Rule<'_>| {
             let words = match &rule.form {
                 Form::Cron(pattern) => describe::describe(pattern),
                 Form::Every(period) => format!(
@@ -230,16 +277,14 @@ impl Schedule {
                 None => words,
             }
         };
-        let words = self
-            .rules
-            .iter()
-            .map(describe)
-            .collect::<Vec<_>>()
-            .join("; ");
-        if self.delay == 0 {
+        let words = self.rules().map(describe).collect::<Vec<_>>().join("; ");
+        if self.delay() == 0 {
             words
         } else {
-            format!("{} after the time: {words}", Span::secs(self.delay.into()))
+            format!(
+                "{} after the time: {words}",
+                Span::secs(self.delay().into())
+            )
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::num::NonZeroU64;
 use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -13,28 +14,40 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 const MICROS: i64 = 1_000_000;
 
 /// An instant on the wall clock, in microseconds since the Unix epoch. RFC 3339 in JSON.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Timestamp(i64);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Timestamp(NonZeroU64);
+
+/// It is kept as its distance from `i64::MIN`, so that an `Option` of it takes no more room.
+const BIAS: u64 = i64::MIN.cast_unsigned();
+
+impl Default for Timestamp {
+    fn default() -> Self {
+        Self::from_micros(0)
+    }
+}
 
 impl Timestamp {
-    pub const MAX: Self = Self(i64::MAX);
+    pub const MAX: Self = Self::from_micros(i64::MAX);
     pub const TICK: Duration = Duration::from_micros(1);
 
     pub const fn from_secs(secs: i64) -> Self {
-        Self(secs.saturating_mul(MICROS))
+        Self::from_micros(secs.saturating_mul(MICROS))
     }
 
     pub const fn from_micros(micros: i64) -> Self {
-        Self(micros)
+        match NonZeroU64::new(micros.cast_unsigned() ^ BIAS) {
+            Some(distance) => Self(distance),
+            None => Self(NonZeroU64::MIN),
+        }
     }
 
     pub const fn micros(self) -> i64 {
-        self.0
+        (self.0.get() ^ BIAS).cast_signed()
     }
 
     /// Whole seconds since the epoch, rounded down.
     pub const fn secs(self) -> i64 {
-        self.0.div_euclid(MICROS)
+        self.micros().div_euclid(MICROS)
     }
 
     pub const fn whole_second(self) -> Self {
@@ -43,11 +56,16 @@ impl Timestamp {
 
     /// How long after `earlier` this is; zero if it is not after it.
     pub fn since(self, earlier: Self) -> Duration {
-        Duration::from_micros(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
+        Duration::from_micros(
+            self.micros()
+                .saturating_sub(earlier.micros())
+                .max(0)
+                .unsigned_abs(),
+        )
     }
 
     pub fn utc(self) -> DateTime<Utc> {
-        DateTime::from_timestamp_micros(self.0).unwrap_or(DateTime::<Utc>::MAX_UTC)
+        DateTime::from_timestamp_micros(self.micros()).unwrap_or(DateTime::<Utc>::MAX_UTC)
     }
 }
 
@@ -59,7 +77,7 @@ impl Add<Duration> for Timestamp {
     type Output = Self;
 
     fn add(self, duration: Duration) -> Self {
-        Self(self.0.saturating_add(micros(duration)))
+        Self::from_micros(self.micros().saturating_add(micros(duration)))
     }
 }
 
@@ -67,19 +85,19 @@ impl Sub<Duration> for Timestamp {
     type Output = Self;
 
     fn sub(self, duration: Duration) -> Self {
-        Self(self.0.saturating_sub(micros(duration)))
+        Self::from_micros(self.micros().saturating_sub(micros(duration)))
     }
 }
 
 impl From<SystemTime> for Timestamp {
     fn from(time: SystemTime) -> Self {
-        Self(time.duration_since(UNIX_EPOCH).map_or(0, micros))
+        Self::from_micros(time.duration_since(UNIX_EPOCH).map_or(0, micros))
     }
 }
 
 impl From<Timestamp> for SystemTime {
     fn from(time: Timestamp) -> Self {
-        UNIX_EPOCH + time.since(Timestamp(0))
+        UNIX_EPOCH + time.since(Timestamp::default())
     }
 }
 
@@ -87,7 +105,7 @@ impl FromStr for Timestamp {
     type Err = chrono::ParseError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        DateTime::parse_from_rfc3339(text).map(|time| Self(time.timestamp_micros()))
+        DateTime::parse_from_rfc3339(text).map(|time| Self::from_micros(time.timestamp_micros()))
     }
 }
 

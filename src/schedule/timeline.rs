@@ -47,7 +47,7 @@ impl<'a> Timeline<'a> {
 
     /// The newest due time in `(after, until]` that is a fixed time rather than a frequency.
     pub fn last_fixed(&self, after: Timestamp, until: Timestamp) -> Option<Timestamp> {
-        self.last_of(after, until, Rule::is_fixed)
+        self.last_of(after, until, |rule| rule.is_fixed())
     }
 
     /// The due time of an `@after` expression, if it lies in `(after, until]`.
@@ -62,26 +62,17 @@ impl<'a> Timeline<'a> {
             .next(after)
             .filter(|due| *due <= until && !self.is_cut_short(count))
         {
-            let (reached, more) = match &self.schedule.rules[..] {
-                _ if self.moves.is_some() => (due, 0),
-                [
-                    Rule {
-                        form: Form::Cron(pattern),
-                        zone,
-                    },
-                ] => {
-                    let zone = zone.as_ref().unwrap_or(self.zone);
-                    let delay = i64::from(self.schedule.delay);
-                    let (reached, more) =
-                        pattern.rest_of_day(due.secs() - delay, until.secs() - delay, zone);
+            let (reached, more) = match self.only_rule().map(|rule| (rule.form, rule.zone)) {
+                Some((Form::Cron(pattern), zone)) => {
+                    let delay = i64::from(self.schedule.delay());
+                    let (reached, more) = pattern.rest_of_day(
+                        due.secs() - delay,
+                        until.secs() - delay,
+                        zone.unwrap_or(self.zone),
+                    );
                     (Timestamp::from_secs(reached + delay), more)
                 }
-                [
-                    Rule {
-                        form: Form::Every(period),
-                        ..
-                    },
-                ] => (
+                Some((Form::Every(period), _)) => (
                     until,
                     (until.since(due).as_micros() / period.as_micros()) as u64,
                 ),
@@ -94,11 +85,19 @@ impl<'a> Timeline<'a> {
 
     /// Whether a result of [`Self::count`] is only a lower bound.
     pub fn is_cut_short(&self, count: u64) -> bool {
-        (self.schedule.rules.len() > 1 || self.moves.is_some()) && count >= MAX_LIST_COUNT
+        count >= MAX_LIST_COUNT && self.only_rule().is_none()
     }
 
-    fn next_of(&self, after: Timestamp, wanted: fn(&Rule) -> bool) -> Option<Timestamp> {
-        let rules = self.schedule.rules.iter().filter(|rule| wanted(rule));
+    /// If it alone decides the due times.
+    fn only_rule(&self) -> Option<Rule<'a>> {
+        let mut rules = self.schedule.rules();
+        rules
+            .next()
+            .filter(|_| rules.next().is_none() && self.moves.is_none())
+    }
+
+    fn next_of(&self, after: Timestamp, wanted: fn(Rule<'_>) -> bool) -> Option<Timestamp> {
+        let rules = self.schedule.rules().filter(|rule| wanted(*rule));
         rules.filter_map(|rule| self.next_by(rule, after)).min()
     }
 
@@ -107,7 +106,7 @@ impl<'a> Timeline<'a> {
         &self,
         after: Timestamp,
         until: Timestamp,
-        wanted: fn(&Rule) -> bool,
+        wanted: fn(Rule<'_>) -> bool,
     ) -> Option<Timestamp> {
         let next = |after| self.next_of(after, wanted).filter(|due| *due <= until);
         let (mut last, mut bound) = (next(after)?, until);
@@ -122,8 +121,7 @@ impl<'a> Timeline<'a> {
     pub fn nominal(&self, due: Timestamp) -> Option<Timestamp> {
         let unmoved = |after| {
             self.schedule
-                .rules
-                .iter()
+                .rules()
                 .filter_map(|rule| self.unmoved(rule, after))
                 .min()
         };
@@ -132,7 +130,7 @@ impl<'a> Timeline<'a> {
             .map(|(_, nominal)| nominal)
     }
 
-    fn next_by(&self, rule: &Rule, after: Timestamp) -> Option<Timestamp> {
+    fn next_by(&self, rule: Rule<'_>, after: Timestamp) -> Option<Timestamp> {
         let after = self
             .passed
             .filter(|_| rule.is_fixed())
@@ -149,11 +147,11 @@ impl<'a> Timeline<'a> {
         (due <= self.window.1).then_some(due)
     }
 
-    fn unmoved(&self, rule: &Rule, after: Timestamp) -> Option<Timestamp> {
-        let zone = rule.zone.as_ref().unwrap_or(self.zone);
+    fn unmoved(&self, rule: Rule<'_>, after: Timestamp) -> Option<Timestamp> {
+        let zone = rule.zone.unwrap_or(self.zone);
         let due = match &rule.form {
             Form::Cron(pattern) => {
-                let delay = i64::from(self.schedule.delay);
+                let delay = i64::from(self.schedule.delay());
                 Timestamp::from_secs(pattern.next(after.secs() - delay, zone)? + delay)
             }
             Form::Every(period) => {
@@ -169,8 +167,8 @@ impl<'a> Timeline<'a> {
     }
 }
 
-impl Rule {
-    fn is_fixed(&self) -> bool {
+impl Rule<'_> {
+    fn is_fixed(self) -> bool {
         match &self.form {
             Form::Cron(pattern) => !pattern.wild,
             Form::At(_) => true,

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 use std::{env, fmt, fs};
 
-use chrono::{DateTime, FixedOffset, NaiveDateTime, Offset, TimeZone, Utc};
+use chrono::{DateTime, FixedOffset, NaiveDateTime, Offset, Utc};
+use tz::timezone::{LocalTimeType, Transition};
 
 use super::Timestamp;
 
@@ -14,16 +15,13 @@ const DAY: i64 = 86_400;
 const LOCALTIME: &str = "/etc/localtime";
 const ZONEINFO: &str = "/usr/share/zoneinfo/";
 
-/// A named set of clock rules. Cheap to clone.
-#[derive(Clone, PartialEq)]
-pub struct Zone(Arc<(Box<str>, Rules)>);
+/// chrono-tz's zones, one to a line in both, as `build.rs` writes them.
+const NAMES: &str = include_str!(concat!(env!("OUT_DIR"), "/zone-names"));
+const CHANGES: &str = include_str!(concat!(env!("OUT_DIR"), "/zone-changes"));
 
-#[derive(PartialEq)]
-enum Rules {
-    System(tz::TimeZone),
-    /// For hosts without tzdata. These rules age with the program, so the system's come first.
-    Builtin(chrono_tz::Tz),
-}
+/// A named set of clock rules. Cheap to clone.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Zone(Arc<(Box<str>, tz::TimeZone)>);
 
 /// The instants, in Unix seconds, at which a zone's clocks show one reading.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,10 +34,11 @@ pub(super) enum Shown {
 
 impl Zone {
     pub fn utc() -> Self {
-        Self::new("UTC", Rules::System(tz::TimeZone::utc()))
+        static UTC: LazyLock<Zone> = LazyLock::new(|| Zone::new("UTC", tz::TimeZone::utc()));
+        UTC.clone()
     }
 
-    fn new(name: &str, rules: Rules) -> Self {
+    fn new(name: &str, rules: tz::TimeZone) -> Self {
         Self(Arc::new((name.into(), rules)))
     }
 
@@ -49,25 +48,14 @@ impl Zone {
 
     /// Seconds east of UTC at an instant.
     pub fn offset(&self, secs: i64) -> i64 {
-        match &self.0.1 {
-            Rules::System(zone) => {
-                let zone = zone.as_ref();
-                // A table without a closing rule ends at its last transition, whose offset holds on.
-                let last = || {
-                    let index = zone.transitions().last()?.local_time_type_index();
-                    zone.local_time_types().get(index)
-                };
-                let kind = zone.find_local_time_type(secs).ok().or_else(last);
-                kind.map_or(0, |kind| kind.ut_offset().into())
-            }
-            Rules::Builtin(zone) => {
-                let utc = Timestamp::from_secs(secs).utc().naive_utc();
-                zone.offset_from_utc_datetime(&utc)
-                    .fix()
-                    .local_minus_utc()
-                    .into()
-            }
-        }
+        let zone = self.0.1.as_ref();
+        // A table without a closing rule ends at its last transition, whose offset holds on.
+        let last = || {
+            zone.local_time_types()
+                .get(zone.transitions().last()?.local_time_type_index())
+        };
+        let kind = zone.find_local_time_type(secs).ok().or_else(last);
+        kind.map_or(0, |kind| kind.ut_offset().into())
     }
 
     pub fn local(&self, time: Timestamp) -> DateTime<FixedOffset> {
@@ -170,10 +158,12 @@ impl Zones {
         }
 
         let zone = self.read(name).or_else(|| {
-            let mut listed = chrono_tz::TZ_VARIANTS.iter();
-            let zone = listed.find(|zone| zone.name().eq_ignore_ascii_case(name.trim()))?;
-            let builtin = || Zone::new(zone.name(), Rules::Builtin(*zone));
-            Some(self.read(zone.name()).unwrap_or_else(builtin))
+            let (index, name) = NAMES
+                .lines()
+                .enumerate()
+                .find(|(_, listed)| listed.eq_ignore_ascii_case(name.trim()))?;
+            self.read(name)
+                .or_else(|| Some(Zone::new(name, builtin(index)?)))
         })?;
         self.known.insert(name.into(), zone.clone());
         Some(zone)
@@ -224,7 +214,7 @@ impl Zones {
             // With no folder to look in, the value is never taken for a path.
             let rules =
                 tz::TimeZoneSettings::new(&[], |_| Err("not a file".into())).parse_posix_tz(name);
-            Some(Zone::new(name, Rules::System(rules.ok()?)))
+            Some(Zone::new(name, rules.ok()?))
         });
         zone.ok_or_else(|| UnknownZone(name.into()))
     }
@@ -242,9 +232,29 @@ impl Zones {
     }
 }
 
+/// For hosts without tzdata. These rules age with the program, so the system's come first.
+fn builtin(index: usize) -> Option<tz::TimeZone> {
+    let numbers = || CHANGES.lines().nth(index).unwrap_or_default().split(' ');
+    let offsets = numbers()
+        .step_by(2)
+        .map(|offset| LocalTimeType::with_ut_offset(offset.parse().ok()?).ok());
+    let changes = numbers()
+        .skip(1)
+        .step_by(2)
+        .zip(1..)
+        .map(|(time, offset)| Some(Transition::new(time.parse().ok()?, offset)));
+    tz::TimeZone::new(
+        changes.collect::<Option<_>>()?,
+        offsets.collect::<Option<_>>()?,
+        Vec::new(),
+        None,
+    )
+    .ok()
+}
+
 fn read_file(name: &str, path: &Path) -> Option<Zone> {
     let rules = tz::TimeZone::from_tz_data(&fs::read(path).ok()?).ok()?;
-    Some(Zone::new(name, Rules::System(rules)))
+    Some(Zone::new(name, rules))
 }
 
 fn unknown(name: &str) -> String {
@@ -259,10 +269,7 @@ fn unknown(name: &str) -> String {
         let city = listed.rsplit('/').next().unwrap_or_default();
         strsim::osa_distance(&wanted, &listed).min(strsim::osa_distance(&wanted, city))
     };
-    let nearest = chrono_tz::TZ_VARIANTS
-        .iter()
-        .map(|zone| zone.name())
-        .min_by_key(distance);
+    let nearest = NAMES.lines().min_by_key(distance);
     match nearest.filter(|nearest| distance(nearest) <= wanted.len() / 4) {
         Some(nearest) => format!("unknown time zone `{name}`; did you mean `{nearest}`?"),
         None => format!("unknown time zone `{name}`; write an IANA name such as `Europe/Berlin`"),

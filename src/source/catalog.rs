@@ -108,7 +108,7 @@ impl Catalog {
         replaced: &[PathBuf],
         host: &HostSettings,
         judge: impl FnOnce(&World<'_>) -> Vec<Diagnostic>,
-    ) -> (Vec<Arc<Job>>, Vec<Diagnostic>) {
+    ) -> (Vec<Job>, Vec<Diagnostic>) {
         let (zone, no_verdicts) = (
             host.zone(&mut self.reader.zones)
                 .unwrap_or_else(|_| Zone::utc()),
@@ -199,6 +199,7 @@ impl Catalog {
         }
         let changed = self.settle(verdicts, &mut scan);
         self.compose(&changed, &mut scan);
+        self.reader.forget_unused_layers();
         self.takeover.advance(&self.files, &mut scan);
 
         let problems = self.files.values().flat_map(|file| &file.diagnostics);
@@ -311,9 +312,10 @@ impl Catalog {
             let old_jobs = file
                 .in_force
                 .as_ref()
-                .map_or(&[][..], |version| &version.content.jobs);
+                .map(|version| Arc::clone(&version.content.jobs))
+                .unwrap_or_default();
             scan.removed
-                .extend(old_jobs.iter().map(|job| Arc::clone(&job.name)));
+                .extend(old_jobs.iter().map(|job| job.name().clone()));
             let mut succession = self.successions.remove(&place).unwrap_or_default();
             if let (Verdict::Replace(new, _), false) = (
                 &verdict,
@@ -321,8 +323,11 @@ impl Catalog {
             ) {
                 let mut problems = file.diagnostics.iter();
                 let has_bad_lines = problems.any(|problem| problem.severity == Severity::Error);
-                scan.successors
-                    .extend(succession.next(old_jobs, &new.content.jobs, has_bad_lines));
+                scan.successors.extend(succession.next(
+                    &old_jobs.unpack(),
+                    &new.content.jobs.unpack(),
+                    has_bad_lines,
+                ));
                 if succession.misses_lines() {
                     self.successions.insert(place.clone(), succession);
                 }
@@ -359,7 +364,7 @@ impl Catalog {
         );
 
         if !scan.removed.is_empty() {
-            let present: HashSet<&JobName> = composed.jobs.iter().map(|job| &job.name).collect();
+            let present: HashSet<&JobName> = composed.jobs.iter().map(|job| job.name()).collect();
             scan.removed.retain(|name| !present.contains(name));
         }
         scan.jobs = composed.jobs;

@@ -9,10 +9,12 @@ use super::listing::ADDED;
 use super::names::{self, World};
 use super::overrides::Overrides;
 use super::reader::Reader;
+use super::tracked::Version;
 use super::{Scan, loose};
+use crate::config::JobFile;
 use crate::job::{
-    Definition, Diagnostic, Job, JobName, Layer, MergedEnvs, Origin, Setting, Settings, Severity,
-    Source,
+    ComposedFile, Diagnostic, Job, JobName, Layer, MergedEnvs, Origin, Packed, Setting, Settings,
+    Severity, Source,
 };
 use crate::schedule::{Schedule, Zone};
 
@@ -33,7 +35,7 @@ pub(super) struct Basis {
 
 #[derive(Default)]
 pub(super) struct Composed {
-    pub jobs: Vec<Arc<Job>>,
+    pub jobs: Vec<Job>,
     /// Jobs that are defined but cannot be in force.
     pub withheld: Vec<JobName>,
     pub diagnostics: Vec<Diagnostic>,
@@ -67,25 +69,29 @@ impl Basis {
             .iter()
             .chain([&basis.defaults])
             .any(|layer| links_to_something(layer));
-        let definitions = || {
-            world.iter().flat_map(|(place, version)| {
-                version
+        let mut composer = basis.composer(reader);
+        let mut linking = Vec::new();
+        for (place, version) in world {
+            if any_may_link
+                || version
                     .content
                     .jobs
+                    .layers()
                     .iter()
-                    .map(move |job| (*place, job, &version.source))
-            })
-        };
-        let linking = definitions().filter(|(place, job, _)| {
-            (any_may_link || links_to_something(&job.layer)) && !basis.is_hidden(place, job)
-        });
-        let mut composer = basis.composer(reader);
-        let jobs: Vec<Job> = linking
-            .filter_map(|(_, job, source)| composer.job(job, source))
-            .collect();
-        let faults = basis
-            .objects
-            .faults(&jobs, definitions().map(|(_, job, _)| &*job.name));
+                    .any(|layer| links_to_something(layer))
+            {
+                let jobs = composer.jobs(version).flatten();
+                linking.extend(jobs.filter(|job| {
+                    !basis.is_hidden(place, job.name())
+                        && job
+                            .settings()
+                            .layers
+                            .iter()
+                            .any(|layer| links_to_something(layer))
+                }));
+            }
+        }
+        let faults = basis.objects.faults(&linking, job_names(world));
         basis.unfit = faults
             .iter()
             .filter_map(|fault| fault.unfit.clone())
@@ -93,8 +99,8 @@ impl Basis {
         (basis, faults)
     }
 
-    fn is_hidden(&self, place: &str, job: &Definition) -> bool {
-        place.starts_with(ADDED) && self.shadowed.contains(&job.name)
+    fn is_hidden(&self, place: &str, name: &str) -> bool {
+        place.starts_with(ADDED) && self.shadowed.contains(name)
     }
 
     fn composer<'a>(&'a self, reader: &'a mut Reader) -> Composer<'a> {
@@ -126,30 +132,35 @@ impl Basis {
         let mut composer = self.composer(reader);
         for (place, version) in versions() {
             let is_wanted = wanted(place);
-            for definition in version
-                .content
-                .jobs
-                .iter()
-                .filter(|job| is_wanted || job.schedule.is_none() || job.command.is_none())
+            let definitions = &version.content.jobs;
+            if !is_wanted
+                && definitions
+                    .iter()
+                    .all(|job| job.schedule().is_some() && job.has_command())
             {
-                match composer.job(definition, &version.source) {
-                    _ if self.is_hidden(place, definition) => {}
-                    Some(job) if self.unfit.contains(&job.name) => composed.withheld.push(job.name),
-                    Some(job) if self.default_user_is_unknown && job.settings.user.is_none() => {
-                        composed.withheld.push(job.name)
+                continue;
+            }
+            for (definition, job) in definitions.iter().zip(composer.jobs(version)) {
+                match job {
+                    _ if self.is_hidden(place, definition.name()) => {}
+                    Some(job)
+                        if self.unfit.contains(job.name())
+                            || (self.default_user_is_unknown && job.settings().user.is_none()) =>
+                    {
+                        composed.withheld.push(job.name().clone())
                     }
-                    Some(job) => composed.jobs.extend(is_wanted.then(|| Arc::new(job))),
+                    Some(job) => composed.jobs.extend(is_wanted.then_some(job)),
                     None => {
                         let message = format!(
                             "job `{}` is not loaded: [defaults] no longer gives what it lacks",
-                            definition.name
+                            definition.name()
                         );
                         let error = Diagnostic::error(&version.source.path, message)
-                            .on_line(definition.line);
+                            .on_line(definition.line());
                         composed
                             .diagnostics
                             .push(error.help("give it a `schedule` and a `command`"));
-                        composed.withheld.push(Arc::clone(&definition.name));
+                        composed.withheld.push(definition.name().clone());
                     }
                 }
             }
@@ -161,101 +172,110 @@ impl Basis {
                 .jobs
                 .iter()
                 .take(1)
-                .filter(|job| self.is_hidden(place, job));
+                .filter(|job| self.is_hidden(place, job.name()));
             composed.diagnostics.extend(hidden.map(|job| {
                 let message = format!(
                     "the added job `{}` is not loaded: a file defines one of that name",
-                    job.name
+                    job.name()
                 );
                 Diagnostic::new(Severity::Warning, &version.source.path, message).help(format!(
                     "`cronctl remove {}` removes the added one",
-                    job.name
+                    job.name()
                 ))
             }));
         }
 
-        let names = versions()
-            .flat_map(|(_, version)| &version.content.jobs)
-            .map(|job| &*job.name);
         composed
             .diagnostics
-            .extend(composer.overrides.unmatched(names));
+            .extend(composer.overrides.unmatched(job_names(world)));
         composed
     }
+}
+
+fn job_names<'a>(world: &'a World<'_>) -> impl Iterator<Item = &'a str> + Clone {
+    world
+        .values()
+        .flat_map(|version| version.content.jobs.iter())
+        .map(|job| &**job.name())
 }
 
 struct Composer<'a> {
     basis: &'a Basis,
     overrides: Overrides<'a>,
     reader: &'a mut Reader,
-    /// By a job's own layer and the overrides that match it.
-    shared: HashMap<(*const Layer, Vec<usize>), Arc<Settings>>,
+    /// By a job's own layer, whether it is a user's, and the overrides that match it.
+    shared: HashMap<(*const Layer, bool, Vec<usize>), Arc<Settings>>,
     envs: MergedEnvs,
 }
 
 impl Composer<'_> {
-    /// `None` if the job relied on a default schedule or command that is gone.
-    fn job(&mut self, definition: &Definition, source: &Arc<Source>) -> Option<Job> {
-        let settings = self.settings(definition, source);
-        let (defaults, zones) = (&self.basis.defaults, &mut self.reader.zones);
-        let overrides = || {
-            settings
-                .layers
-                .iter()
-                .rev()
-                .take_while(|layer| layer.origin != Origin::Job)
-        };
+    /// `None` for a job that relied on a default schedule or command that is gone.
+    fn jobs(&mut self, version: &Version<JobFile>) -> impl Iterator<Item = Option<Job>> + use<> {
+        let (definitions, source) = (
+            Arc::clone(&version.content.jobs),
+            Arc::clone(&version.source),
+        );
+        let settings: Box<[_]> = definitions
+            .iter()
+            .map(|job| self.settings(job, &source))
+            .collect();
+        let jobs = definitions.iter().zip(&settings).zip(0..);
+        let schedules = jobs
+            .filter_map(|((job, settings), index)| {
+                Some((index, self.other_schedule(job, settings)?))
+            })
+            .collect();
+        ComposedFile {
+            definitions,
+            source,
+            settings,
+            schedules,
+        }
+        .into_jobs()
+    }
 
-        let command = overrides().find_map(|layer| layer.command.as_ref());
-        let command = command
-            .or(definition.command.as_ref())
-            .or(defaults.command.as_ref())?
-            .clone();
-
-        let schedule = match (
-            overrides().find_map(|layer| layer.schedule.as_ref()),
-            &definition.schedule,
+    /// The one in force, unless that is the definition's own as it stands.
+    fn other_schedule(&mut self, definition: Packed<'_>, settings: &Settings) -> Option<Schedule> {
+        let overrides = settings
+            .layers
+            .iter()
+            .rev()
+            .take_while(|layer| layer.origin != Origin::Job);
+        match (
+            overrides.filter_map(|layer| layer.schedule.as_ref()).next(),
+            definition.schedule(),
         ) {
             (None, Some(own)) => own
-                .with_current_zones(zones)
-                .map_or_else(|| Arc::clone(own), Arc::new),
+                .with_current_zones(&mut self.reader.zones)
+                .filter(|current| current != own),
             (shared, _) => {
                 // A step with no schedule of its own is due only in its workflow.
                 let manual = definition
-                    .layer
+                    .layer()
                     .gives("after")
                     .then(|| vec!["@manual".into()]);
-                let expressions = shared.or(manual.as_ref()).or(defaults.schedule.as_ref())?;
-                Arc::new(
-                    Schedule::parse(expressions, self.reader.host.seed(&definition.name), zones)
-                        .ok()?,
+                let expressions =
+                    shared
+                        .or(manual.as_ref())
+                        .or(self.basis.defaults.schedule.as_ref())?;
+                Schedule::parse(
+                    expressions,
+                    self.reader.host.seed(definition.name()),
+                    &mut self.reader.zones,
                 )
+                .ok()
             }
-        };
-
-        let zone = settings
-            .timezone
-            .as_ref()
-            .and_then(|name| zones.as_variable(name).ok());
-        let zone = zone.unwrap_or_else(|| self.basis.zone.clone());
-        Some(Job {
-            name: Arc::clone(&definition.name),
-            source: Arc::clone(source),
-            line: definition.line,
-            schedule,
-            zone,
-            command,
-            settings,
-        })
+        }
     }
 
-    fn settings(&mut self, definition: &Definition, source: &Source) -> Arc<Settings> {
+    fn settings(&mut self, definition: Packed<'_>, source: &Source) -> Arc<Settings> {
         let key = (
-            Arc::as_ptr(&definition.layer),
-            self.overrides.matching(&definition.name),
+            Arc::as_ptr(definition.layer()),
+            source.owner.is_some(),
+            self.overrides.matching(definition.name()),
         );
-        let settings = self.shared.entry(key).or_insert_with_key(|(_, matching)| {
-            let defaults = (definition.layer.cron.is_none() && source.owner.is_none())
+        let settings = self.shared.entry(key).or_insert_with_key(|(.., matching)| {
+            let defaults = (definition.layer().cron.is_none() && source.owner.is_none())
                 .then(|| Arc::clone(&self.basis.defaults));
             let overrides = matching.iter().map(|index| &self.basis.overrides[*index]);
             let overrides = overrides.map(|layer| {
@@ -268,18 +288,23 @@ impl Composer<'_> {
             let mut settings = Settings::sharing(
                 defaults
                     .into_iter()
-                    .chain([Arc::clone(&definition.layer)])
+                    .chain([Arc::clone(definition.layer())])
                     .chain(overrides)
                     .collect(),
                 &mut self.envs,
             );
             // Many crontab lines exit with 1 by design.
             settings.dead_letter &=
-                definition.layer.cron.is_none() || settings.is_given("dead_letter");
+                definition.layer().cron.is_none() || settings.is_given("dead_letter");
+            let zone = settings
+                .timezone
+                .as_ref()
+                .and_then(|name| self.reader.zones.as_variable(name).ok());
+            let zone = zone.unwrap_or_else(|| self.basis.zone.clone());
             settings.links = self
                 .basis
                 .objects
-                .links(&settings, self.reader.host.seed(""));
+                .links(&settings, zone, self.reader.host.seed(""));
             Arc::new(settings)
         });
         Arc::clone(settings)
@@ -319,7 +344,7 @@ mod tests {
         }
 
         let jobs = Catalog::offline(Layout::new(root.path())).scan().jobs;
-        let [first, second] = [0, 1].map(|index| &jobs[index].settings.env.variables);
+        let [first, second] = [0, 1].map(|index| &jobs[index].settings().env.variables);
         assert!(first.len() == 2 && Arc::ptr_eq(first, second));
     }
 }

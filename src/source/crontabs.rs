@@ -62,17 +62,18 @@ impl Crontabs {
         let mut warnings = Vec::new();
         for version in files.values().filter_map(|file| file.in_force.as_ref()) {
             let mut by_reason = BTreeMap::<&str, Vec<String>>::new();
-            for job in &version.content.jobs {
+            for job in version.content.jobs.iter() {
                 if let Some(reason) = job
-                    .layer
+                    .layer()
                     .cron
                     .as_ref()
                     .and_then(|line| line.dormant.as_deref())
                 {
-                    by_reason
-                        .entry(reason)
-                        .or_default()
-                        .push(format!("{} (line {})", job.name, job.line));
+                    by_reason.entry(reason).or_default().push(format!(
+                        "{} (line {})",
+                        job.name(),
+                        job.line()
+                    ));
                 }
             }
             warnings.extend(by_reason.into_iter().map(|(reason, jobs)| {

@@ -8,7 +8,7 @@ use super::holidays::Holidays;
 use super::names::World;
 use crate::config::{Body, Kind};
 use crate::job::{After, Alert, Diagnostic, Job, JobName, Layer, Links, Origin, Settings};
-use crate::schedule::{Calendar, Form, Moves, Timeline, Timestamp};
+use crate::schedule::{Calendar, Form, Moves, Timeline, Timestamp, Zone};
 use crate::text::nearest;
 
 /// A job with none of these has nothing that could be wrong here.
@@ -79,7 +79,7 @@ impl Objects {
         all
     }
 
-    pub fn links(&self, settings: &Settings, host_seed: u64) -> Links {
+    pub fn links(&self, settings: &Settings, zone: Zone, host_seed: u64) -> Links {
         static BUILTIN: std::sync::LazyLock<Arc<Alert>> =
             std::sync::LazyLock::new(|| Arc::new(Alert::builtin()));
         let alerts = match &settings.alerts {
@@ -93,6 +93,7 @@ impl Objects {
             None => vec![Arc::clone(&BUILTIN)],
         };
         Links {
+            zone,
             pool_size: settings
                 .pool
                 .as_ref()
@@ -116,8 +117,8 @@ impl Objects {
 
         let steps: BTreeMap<&str, &Job> = jobs
             .iter()
-            .filter(|job| job.settings.after != After::default())
-            .map(|job| (&*job.name, job))
+            .filter(|job| job.settings().after != After::default())
+            .map(|job| (&**job.name(), job))
             .collect();
         if !steps.is_empty() {
             faults.extend(
@@ -130,7 +131,7 @@ impl Objects {
     }
 
     fn missing(&self, job: &Job) -> Vec<Fault> {
-        let settings = &job.settings;
+        let settings = job.settings();
         let fault = |kind: Kind, key: &str, name: &str, known: Vec<&Arc<str>>| Fault {
             diagnostic: blame(job, key, format!("there is no {kind} `{name}`")).help(
                 match nearest(name, known.iter().map(|name| &***name)) {
@@ -139,7 +140,7 @@ impl Objects {
                 },
             ),
             // A job is better run with nobody told than not run.
-            unfit: (kind != Kind::Alert).then(|| Arc::clone(&job.name)),
+            unfit: (kind != Kind::Alert).then(|| job.name().clone()),
             missing: Some((kind, name.into())),
         };
 
@@ -186,7 +187,7 @@ impl From<Diagnostic> for Fault {
 fn blame(job: &Job, key: &str, message: String) -> Diagnostic {
     let at = |path: &Path| Diagnostic::error(path, message);
     match job
-        .settings
+        .settings()
         .layers
         .iter()
         .rfind(|layer| layer.gives(key))
@@ -195,14 +196,14 @@ fn blame(job: &Job, key: &str, message: String) -> Diagnostic {
         Some(Origin::Override { path, line, .. }) => at(path).on_line(*line),
         Some(Origin::Defaults { path }) => at(path),
         Some(Origin::Job) | None => Diagnostic {
-            owner: job.source.owner,
-            ..at(&job.source.path).on_line(job.line)
+            owner: job.source().owner,
+            ..at(&job.source().path).on_line(job.line())
         },
     }
 }
 
 fn contradiction(job: &Job) -> Option<Diagnostic> {
-    let (settings, (first, last)) = (&job.settings, job.window());
+    let (settings, (first, last)) = (job.settings(), job.window());
     let both = settings
         .skip_codes
         .iter()
@@ -243,13 +244,13 @@ fn contradiction(job: &Job) -> Option<Diagnostic> {
         ),
         None => return None,
     };
-    Some(blame(job, key, format!("job `{}` {what}", job.name)).help(help))
+    Some(blame(job, key, format!("job `{}` {what}", job.name())).help(help))
 }
 
 /// Judged from a fixed day far ahead, so that the answer does not change as dates pass.
 fn is_never_allowed(job: &Job) -> bool {
     let Some(calendar) = job
-        .settings
+        .settings()
         .links
         .calendar
         .as_deref()
@@ -258,7 +259,7 @@ fn is_never_allowed(job: &Job) -> bool {
         return false;
     };
     let moves = job
-        .settings
+        .settings()
         .off_calendar
         .direction()
         .map(|direction| Moves {
@@ -267,10 +268,10 @@ fn is_never_allowed(job: &Job) -> bool {
         });
     let timeline = Timeline {
         moves,
-        ..Timeline::starting(&job.schedule, &job.zone, Timestamp::default())
+        ..Timeline::starting(job.schedule(), job.zone(), Timestamp::default())
     };
     let repeats = job
-        .schedule
+        .schedule()
         .forms()
         .all(|form| matches!(form, Form::Cron(_)));
     let first = repeats
@@ -287,7 +288,7 @@ fn is_never_allowed(job: &Job) -> bool {
 /// `steps` are the jobs that have an `after`.
 fn workflow_faults(steps: &BTreeMap<&str, &Job>, names: &HashSet<&str>) -> Vec<Diagnostic> {
     fn before(job: &Job) -> impl Iterator<Item = &str> {
-        job.settings.after.0.keys().map(|name| &**name)
+        job.settings().after.0.keys().map(|name| &**name)
     }
     let (mut faults, mut followers) = (Vec::new(), HashMap::<&str, Vec<&Job>>::new());
     for (job, step) in steps
@@ -301,7 +302,7 @@ fn workflow_faults(steps: &BTreeMap<&str, &Job>, names: &HashSet<&str>) -> Vec<D
                 names
                     .iter()
                     .copied()
-                    .filter(|_| job.source.owner.is_none() && faults.len() < NAMED),
+                    .filter(|_| job.source().owner.is_none() && faults.len() < NAMED),
             );
             let help = help.map_or("`cronctl list` shows the names".into(), |meant| {
                 format!("did you mean `{meant}`?")
@@ -312,7 +313,7 @@ fn workflow_faults(steps: &BTreeMap<&str, &Job>, names: &HashSet<&str>) -> Vec<D
                     "after",
                     format!(
                         "job `{}` runs after `{step}`, but there is no such job",
-                        job.name
+                        job.name()
                     ),
                 )
                 .help(help),
@@ -333,7 +334,7 @@ fn workflow_faults(steps: &BTreeMap<&str, &Job>, names: &HashSet<&str>) -> Vec<D
     let mut firsts: HashMap<&str, &str> = ready.iter().map(|name| (*name, *name)).collect();
     while let Some(name) = ready.pop() {
         for job in followers.get(name).into_iter().flatten() {
-            let left = unvisited.entry(&job.name).or_default();
+            let left = unvisited.entry(job.name()).or_default();
             *left -= 1;
             if *left > 0 {
                 continue;
@@ -346,14 +347,14 @@ fn workflow_faults(steps: &BTreeMap<&str, &Job>, names: &HashSet<&str>) -> Vec<D
             {
                 let message = format!(
                     "job `{}` could never run: `{one}` and `{other}` begin separate workflow runs",
-                    job.name
+                    job.name()
                 );
                 faults
                     .push(blame(job, "after", message).help("make both of them run after one job"));
             }
-            firsts.insert(&job.name, beginnings[0]);
-            unvisited.remove(&*job.name);
-            ready.push(&job.name);
+            firsts.insert(job.name(), beginnings[0]);
+            unvisited.remove(&**job.name());
+            ready.push(job.name());
         }
     }
 

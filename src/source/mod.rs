@@ -62,7 +62,7 @@ pub struct Scan {
     /// The crontabs are switched on, and no other daemon has them.
     pub runs_crontabs: bool,
     /// Those of `jobs` whose crontabs have just passed from another cron to cronward.
-    pub taken_over: Vec<Arc<Job>>,
+    pub taken_over: Vec<Job>,
     /// What is left of the takeover, if that has changed.
     pub takeover_left: Option<Takeover>,
     /// The kinds of file whose folder could not be read.
@@ -72,10 +72,10 @@ pub struct Scan {
     /// For each crontab line that was edited, its old name and its new one.
     pub successors: Vec<(JobName, JobName)>,
     /// Jobs that are new or may have changed.
-    pub jobs: Vec<Arc<Job>>,
+    pub jobs: Vec<Job>,
     pub removed: Vec<JobName>,
     /// In the first scan: the jobs as the last daemon had them, if any file has changed since.
-    pub former: Vec<Arc<Job>>,
+    pub former: Vec<Job>,
     /// Everything that is wrong now, new or not.
     pub diagnostics: Vec<Diagnostic>,
     /// Good copies to store, or with `None` to forget.

@@ -79,7 +79,7 @@ pub(super) fn defined(file: &JobFile) -> impl Iterator<Item = ((Kind, &str), u32
     let jobs = file
         .jobs
         .iter()
-        .map(|job| ((Kind::Job, &*job.name), job.line));
+        .map(|job| ((Kind::Job, &**job.name()), job.line()));
     jobs.chain(
         file.objects
             .iter()
@@ -165,8 +165,8 @@ pub(super) fn shadowed(world: &World<'_>) -> BTreeSet<JobName> {
             place.starts_with(ADDED) == is_added && version.source.owner.is_none()
         });
         versions
-            .flat_map(|(_, version)| &version.content.jobs)
-            .map(|job| &job.name)
+            .flat_map(|(_, version)| version.content.jobs.iter())
+            .map(|job| job.name())
     };
     let added: HashSet<&JobName> = names(true).collect();
     names(false)

@@ -1,7 +1,9 @@
 //! Reads a file of any kind with what it needs to know about the host.
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::accounts::{Accounts, Lookup};
 use super::disk::Rule;
@@ -14,11 +16,15 @@ use crate::job::{Diagnostic, Dialect, Layer};
 use crate::layout::Layout;
 use crate::schedule::Zones;
 
+const MAX_SHARED: usize = 100;
+
 pub(super) struct Reader {
     pub layout: Layout,
     pub host: HostId,
     pub zones: Zones,
     pub accounts: Accounts,
+    /// So that jobs with equal keys share them across files too.
+    layers: HashSet<Arc<Layer>>,
     took_bare_variables: OnceCell<bool>,
 }
 
@@ -29,6 +35,7 @@ impl Reader {
             host: host_id(),
             zones: Zones::default(),
             accounts: Accounts::default(),
+            layers: HashSet::new(),
             took_bare_variables: OnceCell::new(),
         }
     }
@@ -48,6 +55,29 @@ impl Reader {
 
     /// Reads a job file or a crontab, as its place says.
     pub fn jobs(
+        &mut self,
+        place: &str,
+        copy: &GoodCopy,
+        defaults: &Layer,
+        dialect: Dialect,
+    ) -> Reading<JobFile> {
+        let mut reading = self.parse(place, copy, defaults, dialect);
+        let jobs = reading
+            .content
+            .as_mut()
+            .and_then(|file| Arc::get_mut(&mut file.jobs));
+        // The layers of a table share its variables, which comparing would go through for each.
+        if let Some(jobs) = jobs.filter(|jobs| jobs.layers().len() <= MAX_SHARED) {
+            jobs.share_layers(&mut self.layers);
+        }
+        reading
+    }
+
+    pub fn forget_unused_layers(&mut self) {
+        self.layers.retain(|layer| Arc::strong_count(layer) > 1);
+    }
+
+    fn parse(
         &mut self,
         place: &str,
         copy: &GoodCopy,

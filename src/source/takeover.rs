@@ -3,7 +3,6 @@
 use std::fs;
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
 
 use super::Scan;
 use super::listing::{CRON_D, ETC_CRONTAB, USER_TABLES};
@@ -39,8 +38,8 @@ impl Takeover {
         if self.pending.is_empty() || !scan.runs_crontabs {
             return;
         }
-        let is_pending = |job: &&Arc<Job>| {
-            let place = job.name.rsplit_once(':');
+        let is_pending = |job: &&Job| {
+            let place = job.name().rsplit_once(':');
             place.is_some_and(|(place, _)| self.covers(place))
         };
         scan.taken_over = scan.jobs.iter().filter(is_pending).cloned().collect();

@@ -11,7 +11,7 @@ struct Host {
     root: tempfile::TempDir,
     catalog: Catalog,
     copies: GoodCopies,
-    jobs: BTreeMap<JobName, Arc<Job>>,
+    jobs: BTreeMap<JobName, Job>,
     problems: Vec<Diagnostic>,
 }
 
@@ -65,20 +65,17 @@ impl Host {
     fn scan(&mut self) -> Vec<String> {
         let scan = self.catalog.scan();
         self.jobs.retain(|name, _| !scan.removed.contains(name));
-        self.jobs.extend(
-            scan.jobs
-                .into_iter()
-                .map(|job| (Arc::clone(&job.name), job)),
-        );
+        self.jobs
+            .extend(scan.jobs.into_iter().map(|job| (job.name().clone(), job)));
         for (place, copy) in scan.copies {
             self.copies.remove(&place);
             self.copies.extend(copy.map(|copy| (place, copy)));
         }
         self.problems = scan.diagnostics;
 
-        let line = |job: &Arc<Job>| match &job.command {
-            Command::Shell(script) => format!("{}={script}", job.name),
-            Command::Argv(_) => job.name.to_string(),
+        let line = |job: &Job| match &job.command() {
+            Command::Shell(script) => format!("{}={script}", job.name()),
+            Command::Argv(_) => job.name().to_string(),
         };
         self.jobs.values().map(line).collect()
     }
@@ -163,14 +160,14 @@ fn defaults_and_overrides_reach_jobs_of_files_that_did_not_change() {
     assert_eq!(
         host.jobs
             .values()
-            .map(|job| job.settings.nice.unwrap().0)
+            .map(|job| job.settings().nice.unwrap().0)
             .collect::<Vec<_>>(),
         [1, 2]
     );
     assert_eq!(
         (
-            host.jobs["web"].zone.name(),
-            host.jobs["db-1"].schedule.expressions().next()
+            host.jobs["web"].zone().name(),
+            host.jobs["db-1"].schedule().expressions().next()
         ),
         ("Asia/Tokyo", Some("H * * * *"))
     );

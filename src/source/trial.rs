@@ -3,7 +3,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use super::catalog::HOST_KEY;
 use super::listing::objection;
@@ -31,14 +30,14 @@ pub struct Proposal {
 #[derive(Default)]
 pub struct Trial {
     /// The jobs that the files define.
-    pub own: Vec<Arc<Job>>,
+    pub own: Vec<Job>,
     /// Those, and the others that the files change.
-    pub touched: Vec<Arc<Job>>,
+    pub touched: Vec<Job>,
     /// What is wrong with the installed files.
     pub installed_problems: Vec<Diagnostic>,
     /// All jobs on the host, without the files and with them.
-    pub before: Vec<Arc<Job>>,
-    pub after: Vec<Arc<Job>>,
+    pub before: Vec<Job>,
+    pub after: Vec<Job>,
     pub host: HostSettings,
     pub diagnostics: Vec<Diagnostic>,
 }
@@ -135,15 +134,18 @@ pub fn try_out(layout: &Layout, proposal: &Proposal) -> Trial {
             is_ours(found) || (proposal.is_for_this_host && !known.contains(found))
         }));
     }
-    let is_own = |job: &Arc<Job>| own.contains(job.source.path.as_path());
-    let own: Vec<Arc<Job>> = after.iter().filter(|job| is_own(job)).cloned().collect();
-    let names: HashSet<&str> = own.iter().map(|job| &*job.name).collect();
-    after.retain(|job| is_own(job) || !names.contains(&*job.name));
-    let old: HashMap<&str, &Arc<Job>> =
-        installed.jobs.iter().map(|job| (&*job.name, job)).collect();
+    let is_own = |job: &Job| own.contains(job.source().path.as_path());
+    let own: Vec<Job> = after.iter().filter(|job| is_own(job)).cloned().collect();
+    let names: HashSet<&str> = own.iter().map(|job| &**job.name()).collect();
+    after.retain(|job| is_own(job) || !names.contains(&**job.name()));
+    let old: HashMap<&str, &Job> = installed
+        .jobs
+        .iter()
+        .map(|job| (&**job.name(), job))
+        .collect();
     let touched = after
         .iter()
-        .filter(|job| is_own(job) || old.get(&*job.name) != Some(job))
+        .filter(|job| is_own(job) || old.get(&**job.name()) != Some(job))
         .cloned()
         .collect();
     Trial {

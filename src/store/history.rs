@@ -295,6 +295,18 @@ impl Filter {
     }
 }
 
+impl ToSql for JobName {
+    fn to_sql(&self, target: Assign) -> Result<()> {
+        str::to_sql(self, target)
+    }
+}
+
+impl FromSql for JobName {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        value.as_str().map(Self::from)
+    }
+}
+
 impl ToSql for Timestamp {
     fn to_sql(&self, target: Assign) -> Result<()> {
         self.micros().to_sql(target)

@@ -3,6 +3,7 @@
 use std::ffi::CString;
 use std::path::PathBuf;
 
+use nix::sys::prctl;
 use nix::unistd::{self, Gid, Group, Uid, User};
 
 /// Who a process is to become.
@@ -125,10 +126,13 @@ impl Identity {
             ));
         }
         // A daemon that is not root cannot leave its own groups.
-        match unistd::setresgid(gid, gid, gid) {
-            Err(error) => return Err(format!("cannot change to group {gid}: {}", error.desc())),
-            Ok(()) => unistd::setresuid(uid, uid, uid).map_err(failed)?,
-        }
+        unistd::setresgid(gid, gid, gid)
+            .map_err(|error| format!("cannot change to group {gid}: {}", error.desc()))?;
+        // A change of user can make a process traceable again. Its saved id keeps the user out until that is undone.
+        unistd::setresuid(uid, uid, Uid::effective())
+            .and_then(|()| prctl::set_dumpable(false))
+            .and_then(|()| unistd::setresuid(uid, uid, uid))
+            .map_err(failed)?;
 
         let (uids, gids) = (
             unistd::getresuid().map_err(failed)?,

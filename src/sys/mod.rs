@@ -8,6 +8,7 @@ pub mod files;
 pub mod pam;
 pub mod poll;
 pub mod process;
+pub mod sharing;
 pub mod socket;
 pub mod tree;
 pub mod trust;

@@ -64,9 +64,14 @@ pub fn reap() -> Reaped {
     }
 }
 
-pub fn ignore_signal(signal: Signal) {
+pub fn set_ignored(signal: Signal, is_ignored: bool) {
+    let action = if is_ignored {
+        SigHandler::SigIgn
+    } else {
+        SigHandler::SigDfl
+    };
     // SAFETY: no handler is installed, so no code of ours can run in signal context.
-    let _ = unsafe { signal::signal(signal, SigHandler::SigIgn) };
+    let _ = unsafe { signal::signal(signal, action) };
 }
 
 /// Gives every signal its default action, which `exec` does not do for ignored ones.
@@ -179,12 +184,12 @@ impl CStrings {
 /// Returns only if it fails.
 pub fn exec(program: &std::ffi::CStr, arguments: &CStrings, variables: &CStrings) -> Errno {
     // SAFETY: both arrays end in a null pointer, and point into strings that they own.
-    unsafe {
+    super::sharing::at_rest(|| unsafe {
         libc::execve(
             program.as_ptr(),
             arguments.pointers.as_ptr(),
             variables.pointers.as_ptr(),
         )
-    };
+    });
     Errno::last()
 }

@@ -2,18 +2,20 @@
 
 use std::collections::HashMap;
 use std::os::fd::{FromRawFd, OwnedFd};
+use std::time::Duration;
 use std::{fs, io};
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::Pid;
+use nix::time::ClockId;
+use nix::unistd::{Pid, SysconfVar, sysconf};
 use serde::{Deserialize, Serialize};
 
 /// One process within one boot: a pid alone is used again.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ProcessId {
     pub pid: i32,
-    /// In clock ticks since boot.
+    /// A time at which it existed, in clock ticks since boot. Whatever has its pid later is born later.
     born: u64,
 }
 
@@ -35,16 +37,26 @@ fn stat(process: impl std::fmt::Display) -> Option<Stat> {
     })
 }
 
+/// Asking the clock costs a hundredth of asking /proc about a new process.
+fn ticks_since_boot() -> u64 {
+    let per_second = sysconf(SysconfVar::CLK_TCK).ok().flatten().unwrap_or(100);
+    let time = ClockId::CLOCK_BOOTTIME
+        .now()
+        .map(Duration::from)
+        .unwrap_or_default();
+    (time * per_second as u32).as_secs()
+}
+
 impl ProcessId {
     pub fn this() -> Self {
         Self {
             pid: Pid::this().as_raw(),
-            born: stat("self").map_or(0, |stat| stat.born),
+            born: ticks_since_boot(),
         }
     }
 
     pub fn is_alive(self) -> bool {
-        stat(self.pid).is_some_and(|stat| stat.born == self.born && !stat.ended)
+        stat(self.pid).is_some_and(|stat| stat.born <= self.born && !stat.ended)
     }
 
     pub fn signal(self, signal: Signal) {

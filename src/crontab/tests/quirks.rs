@@ -49,7 +49,7 @@ fn cron_tz_can_be_a_path_in_tzdata_or_the_hosts_zone() {
         ("/usr/share/zoneinfo/../zoneinfo/Asia/Tokyo", Some("UTC")),
     ] {
         let reading = read(format!("CRON_TZ=EST\nCRON_TZ={value}\n@daily x\n"), Cronie);
-        let layer = reading.content.unwrap().jobs.remove(0).layer;
+        let layer = reading.content.unwrap().jobs.unpack().remove(0).layer;
         assert_eq!(
             Settings::from_layers(vec![layer]).timezone.as_deref(),
             expected

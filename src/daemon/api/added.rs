@@ -117,14 +117,14 @@ impl Daemon {
             });
         }
         let follows = |view: &crate::engine::JobView<'_>| {
-            view.job.settings.after.0.contains_key(&own)
-                && caller.may_see_secrets(view.job.source.owner)
+            view.job.settings().after.0.contains_key(&own)
+                && caller.may_see_secrets(view.job.source().owner)
         };
         if let Some(view) = self.engine.borrow().jobs().find(follows) {
             return Err(Error::Refused {
                 message: format!(
                     "{} runs after {own}; change or remove that first",
-                    view.job.name
+                    view.job.name()
                 ),
             });
         }
@@ -161,12 +161,12 @@ impl Daemon {
             .engine
             .borrow()
             .job(name)
-            .filter(|view| view.job.source.path != added.path)
+            .filter(|view| view.job.source().path != added.path)
         {
             Some(view) => Err(Error::Refused {
                 message: format!(
                     "{name} is defined in {}; edit that file",
-                    view.job.source.path.display()
+                    view.job.source().path.display()
                 ),
             }),
             None => Ok(()),

@@ -198,7 +198,7 @@ impl Daemon {
     ) -> Result<TriggerReply, Error> {
         let name = visible_job(&self.engine.borrow(), caller, &job)?
             .job
-            .name
+            .name()
             .clone();
         let triggered = self
             .decide(|engine, now| engine.trigger(now, &name, force == Some(true), &caller.name));

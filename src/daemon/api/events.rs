@@ -39,7 +39,7 @@ impl Daemon {
         let has_tag = |name: &str| {
             self.engine.borrow().job(name).is_some_and(|view| {
                 view.job
-                    .settings
+                    .settings()
                     .tags
                     .0
                     .iter()

@@ -1,7 +1,5 @@
 //! Methods that look at the jobs in force.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
 
 use super::control::is_running;
@@ -58,7 +56,7 @@ pub(in crate::daemon) fn is_failing(view: &JobView<'_>) -> bool {
         .last
         .as_ref()
         .is_some_and(|last| view.job.is_trouble(last.outcome, last.exit_code));
-    (has_failed || view.state.more.is_late) && view.job.settings.enabled
+    (has_failed || view.state.more.is_late) && view.job.settings().enabled
 }
 
 impl Daemon {
@@ -70,7 +68,7 @@ impl Daemon {
             failing,
         } = tally(visible_jobs(&engine, caller));
         let will_run = |view: &JobView<'_>| {
-            view.pause().is_none() && caller.visible().includes(view.job.source.owner)
+            view.pause().is_none() && caller.visible().includes(view.job.source().owner)
         };
         let problems = loaded
             .problems
@@ -119,10 +117,10 @@ impl Daemon {
         let mut views = engine
             .jobs_after(after.as_deref().unwrap_or_default())
             .filter(|view| {
-                caller.visible().includes(view.job.source.owner)
+                caller.visible().includes(view.job.source().owner)
                     && names
                         .as_ref()
-                        .is_none_or(|names| names.contains(&view.job.name))
+                        .is_none_or(|names| names.contains(view.job.name()))
             });
         let jobs = views
             .by_ref()
@@ -137,9 +135,12 @@ impl Daemon {
 
     pub(super) async fn show(&self, caller: &Caller, name: &str) -> Result<ShowReply, Error> {
         let filter = Filter {
-            jobs: Some(vec![Arc::clone(
-                &visible_job(&self.engine.borrow(), caller, name)?.job.name,
-            )]),
+            jobs: Some(vec![
+                visible_job(&self.engine.borrow(), caller, name)?
+                    .job
+                    .name()
+                    .clone(),
+            ]),
             only_tried: true,
             visible: caller.visible(),
             limit: RATED,
@@ -162,15 +163,15 @@ impl Daemon {
         let view = visible_job(&engine, caller, name)?;
         let job = view.job;
 
-        let schedule = match &job.schedule.expressions().collect::<Vec<_>>()[..] {
+        let schedule = match &job.schedule().expressions().collect::<Vec<_>>()[..] {
             [one] => json!(one),
             several => json!(several),
         };
-        let values = [("schedule", schedule), ("command", json!(job.command))]
+        let values = [("schedule", schedule), ("command", json!(job.command()))]
             .into_iter()
-            .chain(job.settings.values());
+            .chain(job.settings().values());
         let setting = |(key, value): (&str, Value)| {
-            let value = if caller.may_see_secrets(job.source.owner) {
+            let value = if caller.may_see_secrets(job.source().owner) {
                 value
             } else {
                 without_secrets(key, value)
@@ -183,7 +184,7 @@ impl Daemon {
         };
         Ok(ShowReply {
             job: self.summary(&view),
-            words: job.schedule.describe(),
+            words: job.schedule().describe(),
             upcoming: view.upcoming().take(5).collect(),
             waiting: view.waiting().cloned().collect(),
             recent_runs,
@@ -193,19 +194,24 @@ impl Daemon {
     }
 
     pub(super) fn summary(&self, view: &JobView<'_>) -> JobSummary {
-        let (job, settings) = (view.job, &view.job.settings);
+        let (job, settings) = (view.job, view.job.settings());
         let (breaker, breaker_until) = match view.circuit(now().wall) {
             Circuit::Closed => ("closed", None),
             Circuit::Open(until) => ("open", Some(until)),
             Circuit::HalfOpen => ("half-open", None),
         };
         JobSummary {
-            name: Arc::clone(&job.name),
-            source: job.source.path.display().to_string(),
-            line: job.line,
+            name: job.name().clone(),
+            source: job.source().path.display().to_string(),
+            line: job.line(),
             schedule: schedule_text(job),
-            timezone: job.schedule.own_zone().unwrap_or(&job.zone).name().into(),
-            command: job.command.text().to_string(),
+            timezone: job
+                .schedule()
+                .own_zone()
+                .unwrap_or(job.zone())
+                .name()
+                .into(),
+            command: job.command().text().to_string(),
             crontab: settings.cron().is_some(),
             user: settings
                 .user
@@ -238,10 +244,10 @@ impl Daemon {
 }
 
 fn schedule_text(job: &Job) -> String {
-    let steps: Vec<&str> = job.settings.after.0.keys().map(|step| &**step).collect();
+    let steps: Vec<&str> = job.settings().after.0.keys().map(|step| &**step).collect();
     let after = (!steps.is_empty()).then(|| format!("after {}", steps.join(", ")));
     let own = job
-        .schedule
+        .schedule()
         .expressions()
         .filter(|text| after.is_none() || *text != "@manual");
     own.chain(after.as_deref()).collect::<Vec<_>>().join("; ")
@@ -260,10 +266,14 @@ fn without_secrets(key: &str, value: Value) -> Value {
 
 /// The places that decide a key: for `env` all that give it, for any other the strongest.
 fn origins(job: &Job, key: &str) -> Vec<String> {
-    let layers = job.settings.layers.iter().filter(|layer| layer.gives(key));
+    let layers = job
+        .settings()
+        .layers
+        .iter()
+        .filter(|layer| layer.gives(key));
     let mut places: Vec<String> = layers
         .map(|layer| match &layer.origin {
-            Origin::Job => format!("{}:{}", job.source.path.display(), job.line),
+            Origin::Job => format!("{}:{}", job.source().path.display(), job.line()),
             Origin::Defaults { path } => format!("[defaults] in {}", path.display()),
             Origin::Override {
                 pattern,

@@ -21,7 +21,7 @@ impl Daemon {
         let jobs = visible_jobs(&engine, caller).filter(|view| {
             names
                 .as_ref()
-                .is_none_or(|names| names.contains(&view.job.name))
+                .is_none_or(|names| names.contains(view.job.name()))
         });
         let mut letters: Vec<Letter> = jobs
             .flat_map(|view| &view.state.more.letters)

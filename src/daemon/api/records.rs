@@ -1,7 +1,6 @@
 //! Methods that look at the past: runs, changes and output.
 
 use std::io::ErrorKind;
-use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
@@ -88,7 +87,7 @@ impl Daemon {
         let run = self.run_to_read(exchange.caller, &call).await?;
         let reply = |piece: Piece| LogsReply {
             run: run.id,
-            job: Arc::clone(&run.job),
+            job: run.job.clone(),
             omitted: piece.omitted,
             data: STANDARD.encode(piece.bytes),
         };

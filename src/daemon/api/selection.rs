@@ -1,7 +1,6 @@
 //! From the names, globs, tags and run ids in a call to what the caller may see of them.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
@@ -43,7 +42,7 @@ pub(super) fn visible_jobs<'a>(
     let visible = caller.visible();
     engine
         .jobs()
-        .filter(move |view| visible.includes(view.job.source.owner))
+        .filter(move |view| visible.includes(view.job.source().owner))
 }
 
 pub(super) fn visible_job<'a>(
@@ -59,7 +58,7 @@ fn look_up<'a>(engine: &'a Engine, caller: &Caller, name: &str) -> Option<JobVie
     let visible = |name: &str| {
         engine
             .job(name)
-            .filter(|view| caller.visible().includes(view.job.source.owner))
+            .filter(|view| caller.visible().includes(view.job.source().owner))
     };
     visible(name).or_else(|| visible(&crate::config::added_name(Some(&caller.name), name)))
 }
@@ -68,7 +67,7 @@ fn look_up<'a>(engine: &'a Engine, caller: &Caller, name: &str) -> Option<JobVie
 fn not_found(engine: &Engine, caller: &Caller, word: &str) -> Error {
     let names = visible_jobs(engine, caller)
         .take(10_000)
-        .map(|view| &*view.job.name);
+        .map(|view| &**view.job.name());
     let hint = match (nearest(word, names), caller.role) {
         (Some(name), _) => format!("did you mean `{name}`?"),
         (None, Role::User) => "system jobs are only for root and the group cronward".into(),
@@ -112,7 +111,7 @@ impl Daemon {
         let search = |wanted: &dyn Fn(&JobView<'_>) -> bool| {
             let found: Vec<_> = visible_jobs(&engine, caller)
                 .filter(wanted)
-                .map(|view| Arc::clone(&view.job.name))
+                .map(|view| view.job.name().clone())
                 .collect();
             (!found.is_empty()).then_some(found)
         };
@@ -122,15 +121,15 @@ impl Daemon {
             if is_glob(word) {
                 let glob = WildMatch::new(word);
                 names.extend(
-                    search(&|view| glob.matches(&view.job.name))
+                    search(&|view| glob.matches(view.job.name()))
                         .ok_or_else(|| not_found(&engine, caller, word))?,
                 );
             } else {
-                names.insert(Arc::clone(&visible_job(&engine, caller, word)?.job.name));
+                names.insert(visible_job(&engine, caller, word)?.job.name().clone());
             }
         }
         for tag in &selection.tags {
-            let found = search(&|view| view.job.settings.tags.0.contains(tag));
+            let found = search(&|view| view.job.settings().tags.0.contains(tag));
             names.extend(found.ok_or_else(|| Error::NotFound {
                 message: format!("no job has the tag `{tag}`"),
             })?);

@@ -83,9 +83,9 @@ fn the_paused_key_pauses_once_and_lifts_only_its_own_pause() {
         job("a", "@hourly", ""),
     );
     let is_paused = |host: &Host| host.engine.job("a").unwrap().pause().is_some();
-    let mut host = Host::new("12:00", [Arc::clone(&paused)]);
+    let mut host = Host::new("12:00", [paused.clone()]);
     assert!(is_paused(&host));
-    host.load(Arc::clone(&plain));
+    host.load(plain.clone());
     assert!(!is_paused(&host));
 
     host.load(paused);
@@ -216,7 +216,7 @@ fn a_job_that_was_gone_for_a_while_keeps_its_rhythm() {
         job("short", "@after 3m", ""),
     ];
     let mut host = Host::new("12:00", jobs.clone());
-    jobs.iter().for_each(|job| host.unload(&job.name));
+    jobs.iter().for_each(|job| host.unload(job.name()));
     host.run_until("12:06");
     jobs.into_iter().for_each(|job| host.load(job));
     host.run_until("12:11");

@@ -194,14 +194,14 @@ fn without_history_only_trouble_gets_a_row() {
 
 #[test]
 fn a_transient_job_is_spent_only_once_nothing_is_left_to_retry_or_replay() {
-    let mut once = Job::clone(&job("a", "@at 2027-01-04T12:01", RETRY));
-    Arc::make_mut(&mut once.settings)
-        .layers
-        .push(Arc::new(Layer {
-            is_transient: true,
-            ..Layer::default()
-        }));
-    let mut host = Host::new("12:00", [Arc::new(once)]);
+    let plain = job("a", "@at 2027-01-04T12:01", RETRY);
+    let mut settings = Settings::clone(plain.settings());
+    settings.layers.push(Arc::new(Layer {
+        is_transient: true,
+        ..Layer::default()
+    }));
+    let once = composed(definition_of(&plain), Arc::new(settings), None);
+    let mut host = Host::new("12:00", [once]);
     host.script("a", &[Failure, Failure, Failure, Success]);
     host.run_until("12:01:15");
     assert!(host.spent.is_empty());

@@ -32,7 +32,7 @@ const POOL: usize = 2;
 const DEPTH: usize = 3;
 
 /// What the checks rest on stays the same through reloads.
-fn make(index: usize, seed: u64, random: &mut Rng) -> Arc<Job> {
+fn make(index: usize, seed: u64, random: &mut Rng) -> Job {
     let overlap = ["skip", "queue", "replace", "allow"][(seed as usize + index) % 4];
     let after = [
         "",
@@ -146,7 +146,7 @@ fn nothing_is_lost_or_repeated_and_no_limit_is_passed() {
                 assert!(
                     waiting(false) <= DEPTH && waiting(true) <= DEPTH + 1,
                     "seed {seed}: {}",
-                    view.job.name
+                    view.job.name()
                 );
             }
         }
@@ -194,7 +194,7 @@ fn check_due_times(host: &Host, end: Timestamp, seed: u64) {
         assert!(
             next.is_none_or(|next| next > end),
             "seed {seed}: {} stopped before {next:?}",
-            job.name
+            job.name()
         );
     }
 
@@ -256,7 +256,7 @@ fn check_starts(host: &Host, limits: Limits, seed: u64) {
             context()
         );
         assert!(
-            host.jobs[&run.job].settings.overlap == Overlap::Allow
+            host.jobs[&run.job].settings().overlap == Overlap::Allow
                 || others.iter().all(|other| other.job != run.job),
             "{}",
             context()

@@ -12,20 +12,23 @@ mod random;
 mod restarts;
 mod workflows;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::*;
 use crate::config::{Body, Context, HostId, read_job_file};
-use crate::job::{Alert, Layer, Outcome, Pause, Settings, Source};
+use crate::job::{
+    Alert, ComposedFile, Definition, Definitions, Layer, Outcome, Pause, Settings, Source,
+};
 use crate::schedule::{Span, Timeline, Zone, Zones};
 
 /// An engine with a pretend world: a clock, keepers that outlive it, and a store.
 struct Host {
     engine: Engine,
     now: Now,
-    jobs: BTreeMap<JobName, Arc<Job>>,
+    jobs: BTreeMap<JobName, Job>,
     /// Definitions that were replaced while no daemon ran.
-    former: Vec<Arc<Job>>,
+    former: Vec<Job>,
     /// How long each run takes.
     duration: Duration,
     /// How each job's coming runs end. The last stands for all later ones; with none, they succeed.
@@ -66,7 +69,7 @@ fn at(time: &str) -> Timestamp {
 }
 
 /// A job with this schedule and further keys. It is linked to any tables that follow those.
-fn job(name: &str, schedule: &str, keys: &str) -> Arc<Job> {
+fn job(name: &str, schedule: &str, keys: &str) -> Job {
     let text = format!(
         "[job.{name}]\nschedule = {}\ncommand = 'true'\n{keys}",
         if schedule.starts_with('[') {
@@ -87,11 +90,10 @@ fn job(name: &str, schedule: &str, keys: &str) -> Arc<Job> {
         &Layer::default(),
         context,
     );
-    let mut file = reading
+    let file = reading
         .content
         .unwrap_or_else(|| panic!("{:?}", reading.diagnostics));
-    let definition = file.jobs.remove(0);
-    let mut settings = Settings::from_layers(vec![definition.layer]);
+    let mut settings = Settings::from_layers(file.jobs.layers().into());
     for object in file.objects {
         match object.body {
             Body::Pool(size) => settings.links.pool_size = Some(size),
@@ -103,24 +105,49 @@ fn job(name: &str, schedule: &str, keys: &str) -> Arc<Job> {
         .links
         .alerts
         .extend((settings.links.alerts.is_empty()).then(|| Arc::new(Alert::builtin())));
-    Arc::new(Job {
-        name: definition.name,
+    settings.links.zone = zones
+        .get(settings.timezone.as_deref().unwrap_or("UTC"))
+        .unwrap();
+    composed(file.jobs.get(0).unpack(), Arc::new(settings), None)
+}
+
+fn composed(definition: Definition, settings: Arc<Settings>, owner: Option<u32>) -> Job {
+    let file = ComposedFile {
+        definitions: Arc::new(Definitions::pack(&[definition])),
         source: Arc::new(Source {
             path: "test.toml".into(),
-            owner: None,
+            owner,
         }),
+        settings: [settings].into(),
+        schedules: BTreeMap::new(),
+    };
+    file.into_jobs().flatten().next().unwrap()
+}
+
+fn definition_of(job: &Job) -> Definition {
+    Definition {
+        name: job.name().clone(),
         line: 1,
-        schedule: definition.schedule.unwrap(),
-        zone: zones
-            .get(settings.timezone.as_deref().unwrap_or("UTC"))
-            .unwrap(),
-        command: definition.command.unwrap(),
-        settings: Arc::new(settings),
-    })
+        schedule: Some(job.schedule().clone()),
+        command: Some(job.command()),
+        layer: Arc::default(),
+    }
+}
+
+/// The same job under another name and owner.
+fn copy_of(job: &Job, name: &str, owner: Option<u32>) -> Job {
+    composed(
+        Definition {
+            name: name.into(),
+            ..definition_of(job)
+        },
+        Arc::clone(job.settings()),
+        owner,
+    )
 }
 
 impl Host {
-    fn new(time: &str, jobs: impl IntoIterator<Item = Arc<Job>>) -> Self {
+    fn new(time: &str, jobs: impl IntoIterator<Item = Job>) -> Self {
         let now = Now {
             wall: at(time),
             uptime: Duration::ZERO,
@@ -130,7 +157,7 @@ impl Host {
             now,
             jobs: jobs
                 .into_iter()
-                .map(|job| (Arc::clone(&job.name), job))
+                .map(|job| (job.name().clone(), job))
                 .collect(),
             former: Vec::new(),
             duration: Duration::from_millis(100),
@@ -305,8 +332,8 @@ impl Host {
         self.decide(|engine, now| engine.start(now, inherited, jobs));
     }
 
-    fn load(&mut self, job: Arc<Job>) {
-        self.jobs.insert(Arc::clone(&job.name), Arc::clone(&job));
+    fn load(&mut self, job: Job) {
+        self.jobs.insert(job.name().clone(), job.clone());
         self.decide(|engine, now| engine.load(now, job));
     }
 
@@ -377,8 +404,8 @@ impl Host {
     /// Checks that the rows cover each due time from 12:00 once, and returns the first that they do not reach.
     #[track_caller]
     fn first_unaccounted(&self, job: &Job, causes: &[Cause], seed: u64) -> Option<Timestamp> {
-        let timeline = Timeline::starting(&job.schedule, &job.zone, at("12:00"));
-        let mut rows = self.rows_of(&job.name);
+        let timeline = Timeline::starting(job.schedule(), job.zone(), at("12:00"));
+        let mut rows = self.rows_of(job.name());
         rows.retain(|run| causes.contains(&run.cause) && run.attempt == 1);
         rows.sort_by_key(|run| run.due);
         let mut reached = at("12:00");

@@ -2,21 +2,15 @@
 
 use super::*;
 
-fn slow(duration: &str, jobs: impl IntoIterator<Item = Arc<Job>>) -> Host {
+fn slow(duration: &str, jobs: impl IntoIterator<Item = Job>) -> Host {
     Host {
         duration: span(duration),
         ..Host::new("12:00", jobs)
     }
 }
 
-fn owned_by(uid: u32, job: Arc<Job>) -> Arc<Job> {
-    Arc::new(Job {
-        source: Arc::new(Source {
-            path: "table".into(),
-            owner: Some(uid),
-        }),
-        ..Job::clone(&job)
-    })
+fn owned_by(uid: u32, job: Job) -> Job {
+    copy_of(&job, job.name(), Some(uid))
 }
 
 #[test]
@@ -227,12 +221,7 @@ fn thousands_of_jobs_pass_through_one_pool_in_order() {
     let first = job("a", "1 12 * * *", "pool = 'db'\n[pool.db]\nsize = 2");
     let mut host = slow(
         "1s",
-        (0..5000).map(|index| {
-            Arc::new(Job {
-                name: format!("j{index:04}").into(),
-                ..Job::clone(&first)
-            })
-        }),
+        (0..5000).map(|index| copy_of(&first, &format!("j{index:04}"), None)),
     );
     host.run_until("13:00");
     assert!(host.starts.len() == 5000 && host.starts.is_sorted_by_key(|(_, run, _)| run.id));

@@ -60,7 +60,7 @@ fn every_due_time_has_exactly_one_row() {
             assert!(
                 next > Some(host.now.wall),
                 "seed {seed}: {} stopped before {next:?}",
-                job.name
+                job.name()
             );
         }
     }
