@@ -1,8 +1,7 @@
 //! `check`, `fmt` and `schema`.
 
-use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -108,19 +107,8 @@ impl Session {
 fn rewrite(path: &Path, text: &str) -> io::Result<()> {
     let (path, old) = (path.canonicalize()?, path.metadata()?);
     let staged = path.with_file_name(format!(".cronctl-fmt-{}", std::process::id()));
-    let mut file = fs::File::options()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(&staged)?;
-    let written = file
-        .write_all(text.as_bytes())
-        .and_then(|()| fchown(&file, Some(old.uid()), Some(old.gid())));
-    let written = written
-        .and_then(|()| file.set_permissions(old.permissions()))
-        .and_then(|()| file.sync_all());
-    drop(file);
-    written
-        .and_then(|()| fs::rename(&staged, path))
-        .inspect_err(|_| drop(fs::remove_file(&staged)))
+    sys::files::replace(&path, &staged, text.as_bytes(), |file| {
+        fchown(file, Some(old.uid()), Some(old.gid()))
+            .and_then(|()| file.set_permissions(old.permissions()))
+    })
 }

@@ -1,6 +1,8 @@
 //! `forecast`: what the engine would do, as a timeline.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
 use std::time::Duration;
 
 use serde_json::json;
@@ -9,14 +11,17 @@ use wildmatch::WildMatch;
 use super::arguments::{Forecasting, Jobs};
 use super::diff::warn_of_gaps;
 use super::screen::{WARY, cell};
+use super::timeline::{Lane, Lanes};
 use super::{Failure, Outcome, Session};
 use crate::engine::{Forecast, Standing};
-use crate::job::{Job, JobName, Run};
+use crate::job::{Job, JobName};
 use crate::protocol::JobSummary;
-use crate::schedule::Span;
+use crate::schedule::{Span, Timestamp};
 use crate::source::{self, Catalog};
 
-const MAX_STARTS: usize = 200_000;
+/// Starts in a list, and in a timeline.
+const MAX_LISTED: u64 = 200_000;
+const MAX_DRAWN: u64 = 2_000_000;
 /// For a job with no recorded or given duration.
 const USUAL_DURATION: Duration = Duration::from_secs(1);
 
@@ -34,6 +39,40 @@ pub(super) fn fails(text: &str) -> Result<(String, u64), String> {
         })
 }
 
+/// Fills in `lanes` on all cores. Returns how far every part got.
+fn draw(mut parts: Vec<Forecast<'_>>, lanes: &mut Lanes) -> Option<Timestamp> {
+    let share = MAX_DRAWN as f64 / parts.iter().map(Forecast::due_times).sum::<u64>() as f64;
+    for part in parts.iter_mut().filter(|_| share < 1.0) {
+        part.until = part.from + part.until.since(part.from).mul_f64(share);
+    }
+
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let (mut drawn, mut reached) = (Vec::new(), Vec::new());
+        while let Some(part) = parts.get(next.fetch_add(1, Relaxed)) {
+            let mut own = Lanes::new();
+            reached.push(part.run(MAX_DRAWN, |run| {
+                own.entry(run.job.clone()).or_default().add(run)
+            }));
+            drawn.extend(own);
+        }
+        (drawn, reached.into_iter().min())
+    };
+    thread::scope(|scope| {
+        let workers: Vec<_> = (0..thread::available_parallelism().map_or(1, usize::from))
+            .map(|_| scope.spawn(work))
+            .collect();
+        let results = workers.into_iter().filter_map(|worker| worker.join().ok());
+        let take = |(drawn, reached): (Vec<(JobName, Lane)>, _)| {
+            drawn
+                .into_iter()
+                .for_each(|(name, lane)| _ = lanes.entry(name).and_modify(|shown| *shown = lane));
+            reached
+        };
+        results.filter_map(take).min()
+    })
+}
+
 impl Session {
     pub(super) fn forecast(&mut self, arguments: Forecasting) -> Outcome {
         let Forecasting {
@@ -47,7 +86,7 @@ impl Session {
             fails,
             runs,
         } = arguments;
-        let (mut jobs, touched, host) = if files.is_empty() {
+        let (jobs, touched, host) = if files.is_empty() {
             let scan = Catalog::offline(self.layout.clone()).scan();
             warn_of_gaps(&scan.diagnostics);
             (scan.jobs.clone(), scan.jobs, scan.host)
@@ -91,21 +130,7 @@ impl Session {
         } else {
             jobs.iter().filter(is_named).collect()
         };
-        let mut lanes: BTreeMap<JobName, Vec<&Run>> = chosen
-            .iter()
-            .map(|job| (job.name().clone(), Vec::new()))
-            .collect();
-        // Other jobs matter only through the host's limits, a pool or a workflow.
-        let steps: HashSet<JobName> = jobs
-            .iter()
-            .flat_map(|job| job.settings().after.0.keys().cloned())
-            .collect();
-        jobs.retain(|job| {
-            lanes.contains_key(job.name())
-                || host.limits() != Default::default()
-                || job.settings().pool.is_some()
-                || steps.contains(job.name())
-        });
+        let shown: HashSet<JobName> = chosen.iter().map(|job| job.name().clone()).collect();
 
         let from = from.map_or(self.screen.now.whole_second(), |from| {
             from.in_zone(self.screen.zone())
@@ -134,44 +159,51 @@ impl Session {
             .iter()
             .map(|job| (job.name.clone(), standing(job)))
             .collect();
-        let limits = host.limits();
-
-        let mut assumed = HashMap::<JobName, (Duration, u64)>::new();
-        let assume = |run: &Run| {
-            let matches = |pattern: &str| WildMatch::new(pattern).matches(&run.job);
-            let (takes, failures) = assumed.entry(run.job.clone()).or_insert_with(|| {
-                let given = takes
-                    .iter()
-                    .rfind(|(job, _)| matches(job))
-                    .map(|(_, span)| span.0);
-                let takes = given.or(recorded
-                    .get(&run.job)
-                    .and_then(|seconds| Duration::try_from_secs_f64(*seconds).ok()));
-                (
-                    takes.unwrap_or(USUAL_DURATION),
-                    fails
-                        .iter()
-                        .rfind(|(job, _)| matches(job))
-                        .map_or(0, |(_, count)| *count),
-                )
-            });
-            (
-                *takes,
-                std::mem::replace(failures, failures.saturating_sub(1)) > 0,
-            )
+        let assume = |name: &JobName| {
+            let matches = |pattern: &str| WildMatch::new(pattern).matches(name);
+            let given = takes
+                .iter()
+                .rfind(|(job, _)| matches(job))
+                .map(|(_, span)| span.0);
+            let recorded = recorded
+                .get(name)
+                .and_then(|seconds| Duration::try_from_secs_f64(*seconds).ok());
+            let failures = fails
+                .iter()
+                .rfind(|(job, _)| matches(job))
+                .map_or(0, |(_, count)| *count);
+            (given.or(recorded).unwrap_or(USUAL_DURATION), failures)
         };
-        let (mut rows, reached) = Forecast {
+
+        let mut forecast = Forecast {
             jobs,
-            limits,
-            standings,
+            limits: host.limits(),
+            standings: &standings,
+            assume: &assume,
             from,
             until,
-        }
-        .rows(MAX_STARTS, assume);
-        rows.retain(|run| lanes.contains_key(&run.job));
-        rows.iter()
-            .for_each(|run| lanes.entry(run.job.clone()).or_default().push(run));
-        let pile_ups = self.pile_ups(&rows, &lanes, reached);
+        };
+        let mut parts = forecast.split();
+        parts.retain(|part| part.jobs.iter().any(|job| shown.contains(job.name())));
+        let (mut rows, mut lanes) = (
+            Vec::new(),
+            Lanes::from_iter(shown.iter().map(|name| (name.clone(), Lane::default()))),
+        );
+        let (most, reached) = if self.json || runs {
+            // One engine, so that the rows are numbered in order.
+            forecast.jobs = parts.into_iter().flat_map(|part| part.jobs).collect();
+            let reached = forecast.run(MAX_LISTED, |run| {
+                rows.extend(shown.contains(&run.job).then(|| run.clone()))
+            });
+            rows.sort_by_cached_key(|run| run.id);
+            rows.iter()
+                .for_each(|run| lanes.entry(run.job.clone()).or_default().add(run));
+            (MAX_LISTED, reached)
+        } else {
+            (MAX_DRAWN, draw(parts, &mut lanes).unwrap_or(until))
+        };
+        lanes.values_mut().for_each(|lane| lane.end_at(reached));
+        let pile_ups = self.pile_ups(&lanes);
 
         if self.json {
             self.screen.json(
@@ -188,7 +220,7 @@ impl Session {
         }
         let cut = (reached < until).then(|| {
             format!(
-                "the forecast stops at {}, after {MAX_STARTS} runs",
+                "the forecast stops at {}, after about {most} runs",
                 self.screen.time(reached)
             )
         });

@@ -7,17 +7,21 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::oneshot;
 
 use super::recovery::Found;
+use super::scheduler::now;
 use super::watcher::Update;
 use super::{Daemon, Loaded, Part};
 use crate::engine::Inherited;
 use crate::job::{Diagnostic, Flow, Job, RunId, Severity};
+use crate::log;
 use crate::protocol::ReloadReply;
 use crate::source::Scan;
 use crate::store::Write;
-use crate::{log, sys};
 
 /// Jobs that are loaded between two looks at the timer.
 const STEP: usize = 100;
+/// After a change to this many jobs, the engine tidies up, if it has nothing to do for this long.
+const SWEEPING: usize = 1000;
+const QUIET: std::time::Duration = std::time::Duration::from_millis(200);
 
 impl Daemon {
     pub(super) fn load_first(
@@ -36,7 +40,6 @@ impl Daemon {
             },
             update.scan.jobs,
         );
-        self.engine.borrow_mut().compact();
         self.choose_named_jobs();
     }
 
@@ -61,6 +64,7 @@ impl Daemon {
                 });
                 tokio::task::yield_now().await;
             }
+            let is_sweeping = scan.jobs.len() >= SWEEPING;
             drop(scan);
             self.choose_named_jobs();
             self.files_changed.notify_one();
@@ -80,7 +84,21 @@ impl Daemon {
                     problems,
                 });
             }
-            sys::release_memory();
+            tokio::task::spawn_local(Rc::clone(&self).tidy_up(is_sweeping));
+        }
+    }
+
+    /// Gives back the memory that loading took. The engine's maps go into the gaps that this leaves.
+    pub(super) async fn tidy_up(self: Rc<Self>, is_sweeping: bool) {
+        let _ = self.store.drop_caches().await;
+        let is_quiet = self
+            .engine
+            .borrow()
+            .next_wake()
+            .is_none_or(|wake| wake > now().wall + QUIET);
+        if is_sweeping && is_quiet {
+            self.engine.borrow_mut().compact();
+            let _ = self.store.drop_caches().await;
         }
     }
 

@@ -14,14 +14,21 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::startup::failed;
-use crate::keeper::{Entry, Failure, Record};
+use crate::keeper::{Entry, Failure, MAX_GROUP, Record};
 use crate::log;
 use crate::sys::{poll, socket};
 
 /// A server that takes nothing for this long is replaced.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-type Order = (Rc<Record>, UnixStream);
+/// What the runs of a group share: their user, their group, and whether they use PAM.
+pub(super) type Kind = (Option<String>, Option<String>, bool);
+
+struct Order {
+    kind: Kind,
+    record: Rc<Record>,
+    link: UnixStream,
+}
 
 pub(super) struct Launcher(UnboundedSender<Order>);
 
@@ -62,10 +69,14 @@ impl Launcher {
 
     /// Has a keeper made for the record, and returns the link to it. If none can be made, the link
     /// closes and the record says why.
-    pub fn launch(&self, record: &Rc<Record>) -> io::Result<UnixStream> {
+    pub fn launch(&self, record: &Rc<Record>, kind: Kind) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
-        let _ = self.0.send((Rc::clone(record), theirs));
+        let _ = self.0.send(Order {
+            kind,
+            record: Rc::clone(record),
+            link: theirs,
+        });
         Ok(ours)
     }
 }
@@ -84,24 +95,39 @@ impl Server {
     }
 
     async fn serve(mut self, mut queue: UnboundedReceiver<Order>) {
-        while let Some(order) = queue.recv().await {
-            let mut sent = self.send(&order).await;
-            if sent.is_err() {
-                log::warning("the fork server is gone or stuck; starting another");
-                sent = self.send(&order).await;
-            }
-            if let Err(error) = sent {
-                let _ = order
-                    .0
-                    .append(&Entry::Failed(Failure::at("cannot start a keeper")(error)));
+        let mut orders = Vec::new();
+        while queue.recv_many(&mut orders, usize::MAX).await > 0 {
+            orders.sort_by(|a, b| a.kind.cmp(&b.kind));
+            for group in std::mem::take(&mut orders)
+                .chunk_by(|a, b| a.kind == b.kind)
+                .flat_map(|alike| alike.chunks(MAX_GROUP))
+            {
+                self.deliver(group).await;
             }
         }
     }
 
-    async fn send(&mut self, (record, link): &Order) -> io::Result<()> {
+    async fn deliver(&mut self, group: &[Order]) {
+        let mut sent = self.send(group).await;
+        if sent.is_err() {
+            log::warning("the fork server is gone or stuck; starting another");
+            sent = self.send(group).await;
+        }
+        if let Err(error) = sent {
+            let entry = Entry::Failed(Failure::at("cannot start a keeper")(error));
+            group
+                .iter()
+                .for_each(|order| drop(order.record.append(&entry)));
+        }
+    }
+
+    async fn send(&mut self, group: &[Order]) -> io::Result<()> {
         let server = self.socket.take().map_or_else(|| self.spawn(), Ok)?;
-        let send =
-            |server: &OwnedFd| socket::send_descriptors(server, [record.as_fd(), link.as_fd()]);
+        let descriptors: Vec<_> = group
+            .iter()
+            .flat_map(|order| [order.record.as_fd(), order.link.as_fd()])
+            .collect();
+        let send = |server: &OwnedFd| socket::send_descriptors(server, &descriptors);
         match send(server.get_ref()) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 tokio::time::timeout(PATIENCE, server.async_io(Interest::WRITABLE, send)).await??;

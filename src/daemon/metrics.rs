@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write as _};
-use std::fs::{self, File};
-use std::io::{self, Write as _};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::rc::Rc;
@@ -38,7 +37,9 @@ const OUTCOMES: [Outcome; 7] = [
 #[derive(Default)]
 pub(super) struct Counters {
     runs: [u64; 7],
+    /// Only for system jobs up to `last_named`, and only once they have something to count.
     by_job: BTreeMap<JobName, [u64; 7]>,
+    last_named: JobName,
     retries: u64,
     durations: Histogram,
     latenesses: Histogram,
@@ -83,10 +84,9 @@ impl Counters {
             return;
         };
         self.runs[index] += 1;
-        self.by_job
-            .get_mut(&run.job)
-            .into_iter()
-            .for_each(|runs| runs[index] += 1);
+        if run.job <= self.last_named && is_system(run.owner) {
+            self.by_job.entry(run.job.clone()).or_default()[index] += 1;
+        }
         self.retries += u64::from(run.retry.is_some());
         if let Some((started, ended)) = run.started.zip(run.ended) {
             self.durations.add(DURATIONS, ended.since(started));
@@ -132,22 +132,26 @@ fn name_label(name: &str) -> String {
     )
 }
 
+fn is_system(owner: Option<u32>) -> bool {
+    owner.is_none_or(|uid| uid == 0)
+}
+
+fn has_series(view: &JobView<'_>) -> bool {
+    is_system(view.job.source().owner)
+}
+
 impl Daemon {
     /// Call this when jobs have come or gone.
     pub(super) fn choose_named_jobs(&self) {
-        let (engine, by_job) = (self.engine.borrow(), &mut self.counters.borrow_mut().by_job);
-        let named = engine
-            .jobs()
-            .filter(|view| view.job.source().owner.is_none_or(|uid| uid == 0))
-            .take(MAX_NAMED);
-        *by_job = named
-            .map(|view| {
-                (
-                    view.job.name().clone(),
-                    by_job.get(view.job.name()).copied().unwrap_or_default(),
-                )
-            })
-            .collect();
+        let (engine, counters) = (self.engine.borrow(), &mut *self.counters.borrow_mut());
+        let named = engine.jobs().filter(has_series).take(MAX_NAMED);
+        counters.last_named = named
+            .last()
+            .map(|view| JobName::from(&**view.job.name()))
+            .unwrap_or_default();
+        counters
+            .by_job
+            .retain(|name, _| *name <= counters.last_named && engine.job(name).is_some());
     }
 
     /// `shows` says whose jobs may be named.
@@ -243,16 +247,20 @@ impl Daemon {
             counters.latenesses.samples(LATENESSES),
         );
 
-        let named: Vec<JobView<'_>> = counters
-            .by_job
-            .keys()
-            .filter_map(|name| engine.job(name))
+        let named: Vec<JobView<'_>> = engine
+            .jobs()
+            .filter(has_series)
+            .take(MAX_NAMED)
             .filter(|view| shows(view.job.source().owner))
             .collect();
         let each = named.iter().flat_map(|view| {
             by_outcome(
                 name_label(view.job.name()) + ",",
-                counters.by_job[view.job.name()],
+                counters
+                    .by_job
+                    .get(view.job.name())
+                    .copied()
+                    .unwrap_or_default(),
             )
         });
         text.family(
@@ -340,12 +348,8 @@ impl Daemon {
     }
 }
 
-/// The folder is often another user's, so nothing that is there already is opened.
 fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let staged = path.with_extension("new");
-    let _ = fs::remove_file(&staged);
-    let mut file = File::create_new(&staged)?;
-    file.set_permissions(PermissionsExt::from_mode(0o644))?;
-    file.write_all(text.as_bytes())?;
-    fs::rename(staged, path)
+    sys::files::replace(path, &path.with_extension("new"), text.as_bytes(), |file| {
+        file.set_permissions(PermissionsExt::from_mode(0o644))
+    })
 }

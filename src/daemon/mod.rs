@@ -168,7 +168,7 @@ pub fn main() -> ExitCode {
 
     let layout = options.root.layout();
     let serve = |target, on_ready: &mut dyn FnMut()| {
-        crate::sys::use_one_heap();
+        crate::sys::be_frugal();
         log::start(target);
         options.cron.warnings().for_each(log::warning);
         let result =

@@ -12,6 +12,7 @@ use tokio::task::spawn_local;
 use tokio::time::sleep;
 
 use super::conclusion::conclude;
+use super::launcher::Kind;
 use super::strays::outlast;
 use super::{Daemon, Part};
 use crate::job::{Job, Outcome, Run, RunId};
@@ -25,6 +26,7 @@ pub(super) struct Live {
     pub run: Run,
     /// `None` if not even a record in memory could be made.
     record: Option<Rc<Record>>,
+    kind: Kind,
     link: Option<Rc<AsyncFd<UnixStream>>>,
     /// The engine has said go.
     is_wanted: bool,
@@ -44,6 +46,7 @@ impl Live {
         Self {
             run,
             record,
+            kind: Kind::default(),
             link: None,
             is_wanted: false,
             is_cleared: false,
@@ -89,6 +92,7 @@ impl Daemon {
 
         let record = on_disk.or_else(|_| Record::create(None, &self.boot, run, &spec));
         let mut live = Live::new(run.clone(), record.ok().map(Rc::new));
+        live.kind = (spec.user, spec.group, spec.pam);
         // If this fails, it is tried again at the due time.
         let _ = self.launch(&mut live);
         self.runs.borrow_mut().insert(run.id, live);
@@ -100,7 +104,7 @@ impl Daemon {
             .clone()
             .ok_or_else(|| io::Error::other("no room for its record"))?;
         let link = Rc::new(poll::register(
-            self.launcher.launch(&record)?,
+            self.launcher.launch(&record, live.kind.clone())?,
             Interest::READABLE,
         )?);
         live.link = Some(Rc::clone(&link));

@@ -129,7 +129,8 @@ async fn start(
     let (store, remembered) =
         Store::open(&layout, notify).map_err(failed("cannot start the store"))?;
 
-    let catalog = Catalog::for_daemon(layout.clone(), remembered.copies, cron_options.lsb_names);
+    let (place, copies) = (layout.clone(), remembered.copies);
+    let catalog = move || Catalog::for_daemon(place, copies, cron_options.lsb_names);
     let (watcher, mut updates) = Watcher::start(catalog).map_err(failed("cannot watch files"))?;
     let first = updates.recv().await.ok_or("cannot read the job files")?;
 
@@ -191,7 +192,7 @@ async fn start(
         "cronward {} is ready with {jobs}",
         env!("CARGO_PKG_VERSION")
     ));
-    sys::release_memory();
+    spawn_local(Rc::clone(&daemon).tidy_up(true));
     Ok(daemon)
 }
 

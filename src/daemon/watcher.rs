@@ -41,7 +41,9 @@ pub(super) struct Watcher(Sender<Nudge>);
 
 impl Watcher {
     /// The first update holds every job.
-    pub fn start(catalog: Catalog) -> io::Result<(Self, UnboundedReceiver<Update>)> {
+    pub fn start(
+        catalog: impl FnOnce() -> Catalog + Send + 'static,
+    ) -> io::Result<(Self, UnboundedReceiver<Update>)> {
         let ((nudge, nudges), (publish, updates)) = (mpsc::channel(), unbounded_channel());
         let watches = Watches {
             inotify: None,
@@ -62,19 +64,38 @@ impl Watcher {
     }
 }
 
+/// Does `work` on a thread that then ends. Each thread keeps some freed memory for itself, and what
+/// parsing leaves there is spread over so many pages that few of them could be given back.
+fn apart<T: Send>(mut work: impl FnMut() -> T + Send) -> T {
+    let done = std::thread::scope(|scope| {
+        std::thread::Builder::new()
+            .spawn_scoped(scope, &mut work)
+            .ok()?
+            .join()
+            .ok()
+    });
+    done.unwrap_or_else(work)
+}
+
 fn serve(
-    mut catalog: Catalog,
+    catalog: impl FnOnce() -> Catalog + Send,
     mut watches: Watches,
     nudges: &Receiver<Nudge>,
     publish: &UnboundedSender<Update>,
 ) {
+    let mut make = Some(catalog);
+    let Some(mut catalog) = apart(|| make.take().map(|make| make())) else {
+        return;
+    };
     let (mut askers, mut retry, mut is_first) = (Vec::new(), FIRST_RETRY, true);
     loop {
-        let mut scan = if is_first || !askers.is_empty() {
-            catalog.scan()
-        } else {
-            catalog.scan_after_event()
-        };
+        let mut scan = apart(|| {
+            if is_first || !askers.is_empty() {
+                catalog.scan()
+            } else {
+                catalog.scan_after_event()
+            }
+        });
         is_first = false;
         let (wants_retry, is_dated) = (scan.interest.retry, scan.interest.is_dated);
         let watch_error = watches
@@ -111,16 +132,16 @@ fn serve(
         } else {
             (retry * 2).min(LAST_RETRY)
         };
-        let (first, mut quiet) = (Instant::now(), Duration::ZERO);
+        let first = Instant::now();
         loop {
             match nudge {
                 Ok(Nudge::Reload(asker)) => askers.push(asker),
-                Ok(Nudge::Changed) => quiet = QUIET,
+                Ok(Nudge::Changed) => {}
                 Err(RecvTimeoutError::Timeout) => break,
                 Err(RecvTimeoutError::Disconnected) => return,
             }
-            nudge = nudges.recv_timeout(if first.elapsed() < LONGEST_WAIT {
-                quiet
+            nudge = nudges.recv_timeout(if askers.is_empty() && first.elapsed() < LONGEST_WAIT {
+                QUIET
             } else {
                 Duration::ZERO
             });

@@ -12,7 +12,10 @@ const LEAD: Duration = Duration::from_millis(500);
 const LEAD_PER_RUN: Duration = Duration::from_millis(4);
 /// How long before its due time a prepared run is told to go. Its process sleeps the rest, so the
 /// start waits for one timer and for nothing that the daemon does.
-pub(super) const HEAD_START: Duration = Duration::from_millis(5);
+const HEAD_START: Duration = Duration::from_millis(5);
+/// What each run that is near adds to that, since each has to be told.
+const HEAD_START_PER_RUN: Duration = Duration::from_micros(40);
+pub(super) const LONGEST_HEAD_START: Duration = Duration::from_millis(100);
 const LOOK_AHEAD: u32 = 2000;
 /// Runs prepared in one go. They share one sync, and hold up the event loop together.
 const BATCH: usize = 64;
@@ -29,8 +32,7 @@ pub(super) struct Agenda {
 impl Agenda {
     pub fn reschedule(&mut self, name: &JobName, old: Option<Timestamp>, new: Option<Timestamp>) {
         if let Some(entry) = old.map(|due| (due, name.clone())) {
-            self.far.remove(&entry);
-            self.near.remove(&entry);
+            _ = self.near.remove(&entry) || self.far.remove(&entry);
         }
         self.far.extend(new.map(|due| (due, name.clone())));
     }
@@ -51,21 +53,28 @@ impl Agenda {
         })
     }
 
+    fn head_start(&self) -> Duration {
+        let others = self.near.len().saturating_sub(1) as u32;
+        (HEAD_START + HEAD_START_PER_RUN * others).min(LONGEST_HEAD_START)
+    }
+
     /// The near entries whose head start has begun.
     pub fn imminent(&self, now: Timestamp) -> Vec<Entry> {
+        let horizon = now + self.head_start();
         self.near
             .iter()
-            .take_while(|(due, _)| *due <= now + HEAD_START)
+            .take_while(|(due, _)| *due <= horizon)
             .cloned()
             .collect()
     }
 
     /// Those that are imminent and still here were not prepared, and are judged at their due time.
     pub fn next_wake(&self, now: Timestamp) -> Option<Timestamp> {
+        let early = self.head_start();
         let head_start = self
             .near
             .iter()
-            .map(|(due, _)| *due - HEAD_START)
+            .map(|(due, _)| *due - early)
             .find(|start| *start > now);
         let due = self
             .near

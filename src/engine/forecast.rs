@@ -1,16 +1,18 @@
 //! The engine on a pretend clock, with pretend runs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use super::{Action, Engine, Inherited, Limits, Now};
 use crate::job::{Job, JobName, Outcome, Pause, Run, RunId};
-use crate::schedule::Timestamp;
+use crate::schedule::{Timeline, Timestamp};
 
-pub struct Forecast {
+pub struct Forecast<'a> {
     pub jobs: Vec<Job>,
     pub limits: Limits,
-    pub standings: Vec<(JobName, Standing)>,
+    pub standings: &'a HashMap<JobName, Standing>,
+    /// How long a job's runs take, and how many of its first attempts fail.
+    pub assume: &'a (dyn Fn(&JobName) -> (Duration, u64) + Sync),
     pub from: Timestamp,
     pub until: Timestamp,
 }
@@ -36,120 +38,161 @@ impl Engine {
     }
 }
 
-impl Forecast {
-    /// The rows for what is due from `from` until just before `until`, and how far it got: it stops
-    /// after `most` starts. `assume` says how long a run takes and whether it fails.
-    pub fn rows(
-        self,
-        most: usize,
-        mut assume: impl FnMut(&Run) -> (Duration, bool),
-    ) -> (Vec<Run>, Timestamp) {
+impl Forecast<'_> {
+    /// Parts that cannot affect one another: jobs meet only in the host's limits, a pool or a workflow.
+    pub fn split(&self) -> Vec<Self> {
+        let steps: HashSet<&JobName> = self
+            .jobs
+            .iter()
+            .flat_map(|job| job.settings().after.0.keys())
+            .collect();
+        let (linked, alone): (Vec<Job>, _) = self.jobs.iter().cloned().partition(|job| {
+            let settings = job.settings();
+            self.limits != Limits::default()
+                || settings.pool.is_some()
+                || !settings.after.0.is_empty()
+                || steps.contains(job.name())
+        });
+        let parts = [linked]
+            .into_iter()
+            .chain(alone.into_iter().map(|job| vec![job]));
+        parts.map(|jobs| Self { jobs, ..*self }).collect()
+    }
+
+    /// About how many there are, whatever becomes of them.
+    pub fn due_times(&self) -> u64 {
+        let count = |job: &Job| {
+            Timeline::starting(job.schedule(), job.zone(), self.from).count(self.from, self.until)
+        };
+        self.jobs
+            .iter()
+            .filter(|job| job.settings().enabled)
+            .map(count)
+            .sum()
+    }
+
+    fn engine(&self, origin: Timestamp) -> Engine {
+        let mut engine = Engine::fresh(origin, self.jobs.clone());
+        engine.set_limits(self.limits);
+        for (job, standing) in self
+            .jobs
+            .iter()
+            .filter_map(|job| Some((job, self.standings.get(job.name())?)))
+        {
+            let breaker = standing.breaker_until.zip(job.settings().breaker);
+            engine.update(job.name(), |state| {
+                let more = &mut *state.more;
+                (more.holds, more.runs) = (standing.holds.clone(), standing.runs);
+                more.skip = standing.skips.map(|due| (due, "request".into()));
+                more.breaker_opened = breaker.map(|(until, breaker)| until - breaker.cooldown.0);
+            });
+            engine.plan(job.name());
+        }
+        engine
+    }
+
+    /// Passes on each row for what is due from `from` until just before `until`, once and in no
+    /// order. Returns how far it got: it stops after `most` starts.
+    pub fn run(&self, most: u64, mut take: impl FnMut(&Run)) -> Timestamp {
         let origin = self.from - Timestamp::TICK;
         let at = |wall: Timestamp| Now {
             wall,
             uptime: wall.since(origin),
         };
-        let (mut engine, mut now) = (Engine::fresh(origin, self.jobs), at(origin));
-        engine.set_limits(self.limits);
-        for (
-            name,
-            Standing {
-                holds,
-                skips,
-                runs,
-                breaker_until,
-            },
-        ) in self.standings
-        {
-            let Some(job) = engine.definition(&name) else {
-                continue;
-            };
-            let opened = breaker_until
-                .zip(job.settings().breaker)
-                .map(|(until, breaker)| until - breaker.cooldown.0);
-            engine.update(&name, |state| {
-                let more = &mut *state.more;
-                (more.holds, more.skip, more.runs, more.breaker_opened) = (
-                    holds,
-                    skips.map(|due| (due, "request".into())),
-                    runs,
-                    opened,
-                );
-            });
-            engine.plan(&name);
-        }
+        let (mut engine, mut now, mut starts) = (self.engine(origin), at(origin), 0);
+        let mut take = |run: &Run| (run.due < self.until).then(|| take(run));
+        let (mut going, mut unstarted, mut assumed) =
+            (Going::default(), BTreeMap::new(), BTreeMap::new());
 
-        let (mut rows, mut ends, mut end_of) = (BTreeMap::new(), BTreeMap::new(), HashMap::new());
-        let mut starts = 0;
         loop {
             for action in engine.take_actions(now) {
                 match action {
                     Action::Go(run) => {
                         let timeout = engine
                             .job(&run.job)
-                            .and_then(|view| view.job.settings().timeout)
-                            .map(|timeout| timeout.0.0);
-                        let ended = ending(&run, assume(&run), timeout);
-                        let key = (ended.ended.unwrap_or(now.wall), run.id);
-                        end_of.insert(run.id, key);
-                        ends.insert(key, ended);
-                        rows.insert(run.id, run);
+                            .and_then(|view| view.job.settings().timeout);
+                        let (takes, failures) = assumed
+                            .entry(run.job.clone())
+                            .or_insert_with_key(self.assume);
+                        let fails = std::mem::replace(failures, failures.saturating_sub(1)) > 0;
+                        unstarted.remove(&run.id);
+                        going.add(ending(
+                            run,
+                            (*takes, fails),
+                            timeout.map(|timeout| timeout.0.0),
+                        ));
                         starts += 1;
                     }
-                    Action::Cancel(id, reason) => {
-                        let run = end_of.remove(&id).and_then(|key| ends.remove(&key));
-                        ends.extend(run.map(|run| {
-                            (
-                                (now.wall, id),
-                                Run {
-                                    ended: Some(now.wall),
-                                    ..run.with_outcome(Outcome::Cancelled, reason)
-                                },
-                            )
-                        }));
+                    Action::Cancel(id, reason) => going.cancel(id, now.wall, reason),
+                    Action::Record(run) | Action::Count(run) if run.started.is_some() => {
+                        _ = take(&run)
                     }
+                    // Such a row can come again.
                     Action::Wait(run) | Action::Record(run) | Action::Count(run) => {
-                        drop(rows.insert(run.id, run))
+                        drop(unstarted.insert(run.id, run))
                     }
                     _ => {}
                 }
             }
 
-            let end = ends.first_key_value().map(|((time, _), _)| *time);
-            match end
-                .into_iter()
-                .chain(engine.next_wake())
-                .min()
-                .filter(|next| *next < self.until && starts < most)
-            {
-                Some(next) => now = at(next.max(now.wall)),
-                None => break,
-            }
-            match ends
-                .first_entry()
-                .filter(|first| first.key().0 <= now.wall)
-                .map(|first| first.remove())
-            {
-                Some(run) => {
-                    end_of.remove(&run.id);
-                    engine.finish(now, run);
-                }
+            let next = going.next_end().into_iter().chain(engine.next_wake()).min();
+            let Some(next) = next.filter(|next| *next < self.until && starts < most) else {
+                break;
+            };
+            now = at(next.max(now.wall));
+            match going.take_ended(now.wall) {
+                Some(run) => engine.finish(now, run),
                 None => engine.tick(now),
             }
         }
-        (
-            rows.into_values()
-                .filter(|run| run.due < self.until)
-                .collect(),
-            if starts < most { self.until } else { now.wall },
+
+        engine
+            .running
+            .values()
+            .chain(unstarted.values())
+            .for_each(|run| _ = take(run));
+        if starts < most { self.until } else { now.wall }
+    }
+}
+
+/// Runs as they are going to end, by when they do.
+#[derive(Default)]
+struct Going(BTreeMap<(Option<Timestamp>, RunId), Box<Run>>);
+
+impl Going {
+    fn add(&mut self, run: Run) {
+        self.0.insert((run.ended, run.id), Box::new(run));
+    }
+
+    fn cancel(&mut self, id: RunId, now: Timestamp, reason: String) {
+        let found = self.0.extract_if(.., |key, _| key.1 == id).next();
+        if let Some((_, run)) = found {
+            self.add(Run {
+                ended: Some(now),
+                ..run.with_outcome(Outcome::Cancelled, reason)
+            });
+        }
+    }
+
+    fn next_end(&self) -> Option<Timestamp> {
+        self.0.first_key_value()?.0.0
+    }
+
+    fn take_ended(&mut self, now: Timestamp) -> Option<Run> {
+        Some(
+            *self
+                .0
+                .first_entry()
+                .filter(|first| first.key().0 <= Some(now))?
+                .remove(),
         )
     }
 }
 
-fn ending(run: &Run, (takes, fails): (Duration, bool), timeout: Option<Duration>) -> Run {
+fn ending(run: Run, (takes, fails): (Duration, bool), timeout: Option<Duration>) -> Run {
     let after = |time| Run {
         ended: run.started.map(|started| started + time),
-        ..run.clone()
+        ..run
     };
     match timeout.filter(|timeout| *timeout < takes) {
         Some(timeout) => {

@@ -106,8 +106,13 @@ fn of_job<'a>(
     runs: &'a BTreeMap<RunKey, Run>,
     name: &JobName,
 ) -> impl Iterator<Item = &'a Run> + use<'a> {
-    runs.range((name.clone(), RunId(0))..=(name.clone(), RunId(u64::MAX)))
-        .map(|(_, run)| run)
+    let own = || runs.range((name.clone(), RunId(0))..=(name.clone(), RunId(u64::MAX)));
+    let own = if runs.is_empty() {
+        Default::default()
+    } else {
+        own()
+    };
+    own.map(|(_, run)| run)
 }
 
 fn key(run: &Run) -> RunKey {
@@ -225,6 +230,7 @@ impl Engine {
         Some(JobView {
             job: slot.job.as_ref()?,
             state: &slot.state,
+            wake: slot.wake,
             engine: self,
         })
     }

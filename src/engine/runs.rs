@@ -71,7 +71,10 @@ impl Engine {
     }
 
     fn go(&mut self, now: Now, run: Run, job: &Job) {
-        let head_start = run.due.since(now.wall).min(super::agenda::HEAD_START);
+        let head_start = run
+            .due
+            .since(now.wall)
+            .min(super::agenda::LONGEST_HEAD_START);
         let run = Run {
             outcome: Outcome::Running,
             started: Some(now.wall + head_start),

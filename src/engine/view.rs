@@ -12,6 +12,8 @@ use crate::schedule::{Direction, MAX_GAPS, Moves, Timeline, Timestamp};
 pub struct JobView<'a> {
     pub job: &'a Job,
     pub state: &'a JobState,
+    /// When its next due time is judged.
+    pub wake: Option<Timestamp>,
     pub(super) engine: &'a Engine,
 }
 
@@ -32,9 +34,13 @@ impl<'a> JobView<'a> {
     /// or `cronctl skip` leaves out, and with `spread`.
     pub fn upcoming(&self) -> impl Iterator<Item = Timestamp> + use<'a> {
         let view = *self;
-        let first = view.next_due().and_then(|due| view.first_allowed(due));
-        let dues = std::iter::successors(first, move |due| {
-            view.first_allowed(view.timeline().next(*due)?)
+        let mut last = None;
+        let dues = std::iter::from_fn(move || {
+            let next = last.map_or(view.wake.map(|wake| wake - view.lag()), |due| {
+                view.timeline().next(due)
+            });
+            last = Some(view.first_allowed(next?)?);
+            last
         });
         dues.filter(move |due| {
             view.state
@@ -44,11 +50,6 @@ impl<'a> JobView<'a> {
                 .is_none_or(|(skipped, _)| skipped != due)
         })
         .map(move |due| due + view.lag())
-    }
-
-    /// When its next due time is judged.
-    pub fn wake(&self) -> Option<Timestamp> {
-        self.engine.slots.get(self.job.name())?.wake
     }
 
     /// Whether it was added to be removed after its last run, has had that, and leaves nothing to replay.

@@ -13,101 +13,52 @@ mod mail;
 pub mod output;
 mod record;
 mod relay;
+mod server;
 mod session;
 mod spec;
 mod unit;
 mod watch;
 
-use std::fs::{self, File};
-use std::io;
-use std::os::fd::OwnedFd;
+use std::fs;
 use std::os::unix::net::UnixStream;
-use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use nix::sys::prctl;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
-use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, alarm};
 
 pub use mail::sendmail;
 pub use record::{Ending, Entry, Failure, Record, Start, Status, Stop};
+pub use server::{MAX_GROUP, main};
 pub use spec::{Cron, EnvFile, Limit, Mail, Spec, Unit};
 
 use self::cron_log::CronLog;
 use self::session::Pam;
 use crate::sys::accounts::Identity;
+use crate::sys::process;
 use crate::sys::tree::ProcessId;
-use crate::sys::{self, process, socket};
 
 /// How long looking up the user and setting up the process may take, in seconds.
 pub const SETUP_LIMIT: u32 = 60;
+/// Closing a session and exiting cost about as much as a start. Of runs that start together, those that are
+/// over at once put that off for this long, so that the others can start first.
+const CROWD: Duration = Duration::from_secs(1);
 /// Tells a keeper to read its record again. The signal itself means nothing: a job can send it too.
 const DOORBELL: Signal = Signal::SIGUSR1;
 
-/// The fork server. Standard input is its socket; the one argument is the limit on open files
-/// that the daemon had before it raised its own.
-pub fn main() -> ExitCode {
-    let Some(open_files) = std::env::args().nth(1).and_then(|limit| limit.parse().ok()) else {
-        eprintln!("cronward-keeper is started by cronward; see cronward-keeper(8)");
-        return ExitCode::from(2);
-    };
-    match serve(open_files) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("cronward-keeper: {}", sys::describe(&error));
-            ExitCode::FAILURE
-        }
-    }
-}
-
-fn serve(open_files: u64) -> io::Result<()> {
-    setrlimit(
-        Resource::RLIMIT_NOFILE,
-        open_files,
-        getrlimit(Resource::RLIMIT_NOFILE)?.1,
-    )?;
-    process::close_others_on_exec()?;
-    unistd::setsid()?;
-    umask(Mode::from_bits_truncate(0o022));
-    // When the host shuts down, keepers stay to record how their jobs ended.
-    SigSet::all().thread_set_mask()?;
-    process::set_ignored(Signal::SIGCHLD, true);
-
-    let (daemon, null) = (io::stdin(), File::open("/dev/null")?);
-    while let Some(descriptors) = socket::receive_descriptors(&daemon)? {
-        let Ok([record, link]) = <[OwnedFd; 2]>::try_from(descriptors) else {
-            continue;
-        };
-        let (record, link) = (Record::from(File::from(record)), UnixStream::from(link));
-        let report = |failure: Failure| drop(record.append(&Entry::Failed(failure)));
-
-        let forked = process::fork_single_threaded(|| {
-            // The daemon has to see the server's socket close when the server dies.
-            let _ = unistd::dup2_stdin(&null);
-            keep(&record, &link).unwrap_or_else(report);
-            0
-        });
-        forked
-            .map(drop)
-            .map_err(Failure::at("cannot make a process"))
-            .unwrap_or_else(report);
-    }
-    Ok(())
-}
-
 /// One keeper, from start to end.
-fn keep(record: &Record, link: &UnixStream) -> Result<(), Failure> {
-    let spec = &record
-        .spec()
-        .map_err(Failure::at("cannot read the run's record"))?;
+fn keep(
+    record: &Record,
+    link: &UnixStream,
+    spec: &Spec,
+    identity: &Identity,
+    is_in_crowd: bool,
+) -> Result<(), Failure> {
     process::set_ignored(Signal::SIGCHLD, false);
     unistd::setsid()
         .and_then(|_| prctl::set_child_subreaper(true))
         .map_err(Failure::at("cannot set up the keeper"))?;
 
-    let identity =
-        &within_setup_limit(|| Identity::look_up(spec.user.as_deref(), spec.group.as_deref()))?;
     let pam = Pam::open(spec, &identity.name)?;
     let (output, job_output) = child::pipe_for(identity)?;
     let mut watch = watch::Watch::new(spec, record, output)?;
@@ -126,6 +77,7 @@ fn keep(record: &Record, link: &UnixStream) -> Result<(), Failure> {
     pam.iter().for_each(Pam::restore_limits);
 
     watch.until_exec(job, exec_notice);
+    let crowd_is_gone = is_in_crowd.then(|| Instant::now() + CROWD);
     let cron = spec.cron.as_ref().filter(|_| record.status().has_run());
     let mut cron_log = cron.map(|cron| CronLog {
         cron,
@@ -155,6 +107,7 @@ fn keep(record: &Record, link: &UnixStream) -> Result<(), Failure> {
         mail::deliver(spec, identity, &mut watch, cron_log);
         cron_log.flush();
     }
+    crowd_is_gone.into_iter().for_each(|time| watch.until(time));
     pam.into_iter().for_each(Pam::close);
 
     watch.outlast_background_children();

@@ -260,7 +260,7 @@ fn line(value: &impl Serialize) -> io::Result<Vec<u8>> {
 }
 
 fn lines(contents: &[u8]) -> impl Iterator<Item = &[u8]> {
-    contents.split(|byte| *byte == b'\n')
+    contents.split_inclusive(|byte| *byte == b'\n')
 }
 
 #[cfg(test)]

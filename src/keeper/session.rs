@@ -1,5 +1,6 @@
 //! A run's PAM session, which the keeper opens and closes around the job.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -18,11 +19,27 @@ pub(super) struct Pam {
     limits: Vec<(Resource, (u64, u64))>,
 }
 
+/// Only root can open sessions, and a unit has systemd open its own.
+fn is_wanted(spec: &Spec) -> bool {
+    spec.pam && spec.unit.is_none() && Uid::effective().is_root()
+}
+
+fn own_folder(spec: &Spec) -> Option<PathBuf> {
+    Some(spec.root.join("etc/pam.d"))
+        .filter(|folder| spec.root != *"/" && folder.join("cronward").exists())
+}
+
 impl Pam {
-    /// Only root can open sessions.
+    /// For a process that is about to fork several keepers, which then need not load them each.
+    pub fn load_modules(spec: &Spec, user: &str) {
+        if is_wanted(spec) {
+            pam::set_module_log(true);
+            within_setup_limit(|| pam::load_modules(user, own_folder(spec).as_deref()));
+        }
+    }
+
     pub fn open(spec: &Spec, user: &str) -> Result<Option<Self>, String> {
-        // A unit has systemd open the session.
-        if !spec.pam || spec.unit.is_some() || !Uid::effective().is_root() {
+        if !is_wanted(spec) {
             return Ok(None);
         }
 
@@ -30,10 +47,9 @@ impl Pam {
             .iter()
             .filter_map(|(_, resource)| Some((*resource, getrlimit(*resource).ok()?)))
             .collect();
-        let own_folder = Some(spec.root.join("etc/pam.d"))
-            .filter(|folder| spec.root != *"/" && folder.join("cronward").exists());
+
         pam::set_module_log(syslog::is_stalled(LOG_PATIENCE));
-        let session = within_setup_limit(|| Session::open(user, own_folder.as_deref()))?;
+        let session = within_setup_limit(|| Session::open(user, own_folder(spec).as_deref()))?;
         Ok(session.map(|session| Self { session, limits }))
     }
 

@@ -109,6 +109,12 @@ impl<'a> Watch<'a> {
         }
     }
 
+    pub fn until(&mut self, time: Instant) {
+        while Instant::now() < time && !self.is_cancelled() {
+            self.wait(Some(time));
+        }
+    }
+
     pub fn until_output_closes(&mut self) {
         self.watch_until(|watch| watch.output.is_none());
         self.read_backlog();

@@ -1,8 +1,9 @@
 //! A cron pattern as sets of values, and the instants that it names in a zone.
 //!
 //! croner searches the calendar. Its own form of a pattern is ten times this size, so one is built
-//! for each search. Clock changes are applied here, on top of its zone-less answers.
+//! when it is needed. Clock changes are applied here, on top of its zone-less answers.
 
+use std::cell::RefCell;
 use std::sync::LazyLock;
 
 use chrono::{DateTime, Datelike};
@@ -54,6 +55,12 @@ pub enum MovingDay {
     Last { weekday: u32 },
 }
 
+struct Searched {
+    pattern: Pattern,
+    cron: Cron,
+    answer: Option<(i64, Zone, Option<i64>)>,
+}
+
 /// The values in a set, in order.
 pub(super) fn values(mut set: u64) -> impl Iterator<Item = u32> {
     std::iter::from_fn(move || {
@@ -74,19 +81,37 @@ impl Pattern {
 
     /// The first instant after `after`, both in Unix seconds.
     pub(super) fn next(&self, after: i64, zone: &Zone) -> Option<i64> {
-        if !self.is_possible() {
-            return None;
+        thread_local! {
+            /// One pattern is often searched many times in a row, and twice from the same instant.
+            static LAST: RefCell<Option<Searched>> = const { RefCell::new(None) };
         }
 
-        let cron = self.croner(&[28, 29, 30, 31]);
+        LAST.with_borrow_mut(|last| {
+            last.take_if(|last| last.pattern != *self);
+            if last.is_none() && self.is_possible() {
+                *last = Some(Searched {
+                    pattern: self.clone(),
+                    cron: self.croner(&[28, 29, 30, 31]),
+                    answer: None,
+                });
+            }
+            let Searched { cron, answer, .. } = last.as_mut()?;
+            answer.take_if(|(from, within, _)| (*from, &*within) != (after, zone));
+            answer
+                .get_or_insert_with(|| (after, zone.clone(), self.next_with(cron, after, zone)))
+                .2
+        })
+    }
+
+    fn next_with(&self, cron: &Cron, after: i64, zone: &Zone) -> Option<i64> {
         let reading = after + zone.offset(after);
-        let next = self.search(&cron, reading, after, zone);
+        let next = self.search(cron, reading, after, zone);
 
         // In the first pass of a repeated hour, earlier readings are still to come.
         match zone.shown(reading) {
             Shown::Twice(first, second) if self.wild && first == after => {
                 let change = zone.change_between(first, second);
-                let again = self.search(&cron, change + zone.offset(change) - 1, change - 1, zone);
+                let again = self.search(cron, change + zone.offset(change) - 1, change - 1, zone);
                 next.into_iter().chain(again).min()
             }
             _ => next,

@@ -21,7 +21,7 @@ use crate::crontab::Succession;
 use crate::job::{Diagnostic, Dialect, Job, JobName, Severity};
 use crate::layout::Layout;
 use crate::schedule::{Zone, Zones};
-use crate::sys::trust;
+use crate::sys::trust::{self, Guide};
 
 pub(super) const HOST_KEY: &str = "cronward.toml";
 const HESITATION: Duration = Duration::from_millis(500);
@@ -223,11 +223,13 @@ impl Catalog {
             self.reader.layout.host_settings(),
             self.reader.layout.root().to_owned(),
         );
-        let verdict =
-            self.host
-                .examine(&path, &root, Rule::Toml, &mut scan.interest, &mut |copy| {
-                    self.reader.host_settings(&copy.path, &copy.text)
-                });
+        let verdict = self.host.examine(
+            &path,
+            &mut Guide::new(&root),
+            Rule::Toml,
+            &mut scan.interest,
+            &mut |copy| self.reader.host_settings(&copy.path, &copy.text),
+        );
         if !(matches!(verdict, Verdict::Vanish)
             && self.hesitates(missing_since, &mut scan.interest))
         {
@@ -277,7 +279,7 @@ impl Catalog {
         } = listing;
         let is_known = |place: &str| !unknown.iter().any(|kind| place.starts_with(kind));
 
-        let mut verdicts = Verdicts::new();
+        let (mut verdicts, guide) = (Verdicts::new(), &mut Guide::new(layout.root()));
         for (place, file) in self
             .files
             .iter_mut()
@@ -290,11 +292,12 @@ impl Catalog {
             let verdict = self.reader.examine(
                 file,
                 (&place, &path),
+                guide,
                 &scan.host.defaults,
                 self.dialect,
                 &mut scan.interest,
             );
-            verdicts.insert(place, verdict);
+            verdicts.extend((!matches!(verdict, Verdict::Keep)).then_some((place, verdict)));
         }
         scan.unlisted = unknown;
         verdicts.retain(|_, verdict| !matches!(verdict, Verdict::Keep));

@@ -11,6 +11,7 @@ use nix::unistd::Uid;
 use super::{GoodCopy, Interest};
 use crate::crontab::MAX_USER_TABLE;
 use crate::job::Dialect;
+use crate::sys::trust::Guide;
 use crate::sys::{self, files, trust};
 
 /// The largest file, in bytes: some 150,000 jobs.
@@ -109,12 +110,12 @@ impl Rule {
 
 pub(super) fn read(
     path: &Path,
-    root: &Path,
+    guide: &mut Guide<'_>,
     rule: Rule,
     known: Option<Stamp>,
     interest: &mut Interest,
 ) -> Found {
-    let route = trust::follow(path, root);
+    let route = guide.follow(path);
     interest.add(route.entries);
     let copy = |text, has_other_names| GoodCopy {
         path: path.into(),
@@ -122,7 +123,14 @@ pub(super) fn read(
         owner: rule.owner(),
         has_other_names,
     };
+    let is_as_known = |end: &Path| {
+        route.seen.as_ref().is_some_and(|seen| {
+            known == Some(Stamp::of(seen))
+                && rule.flaw(path, end, seen, route.flaw.clone()).is_none()
+        })
+    };
     let opened = match route.end {
+        Ok(end) if is_as_known(&end) => return Found::Unchanged,
         Ok(end) if end == Path::new("/dev/null") => {
             return Found::Text(copy(Vec::new(), false), None);
         }
@@ -132,10 +140,8 @@ pub(super) fn read(
 
     let found = opened.and_then(|(end, file, metadata)| {
         let stamp = Stamp::of(&metadata);
-        match rule.flaw(path, &end, &metadata, route.flaw) {
-            Some(flaw) => return Ok(Found::Refused(flaw)),
-            None if known == Some(stamp) => return Ok(Found::Unchanged),
-            None => {}
+        if let Some(flaw) = rule.flaw(path, &end, &metadata, route.flaw) {
+            return Ok(Found::Refused(flaw));
         }
         let limit = if rule.owner().is_some_and(|uid| uid != 0) {
             MAX_USER_TABLE + 1024

@@ -72,7 +72,13 @@ impl Holidays {
             .date_naive();
         for path in wanted {
             let file = self.0.entry(path.clone()).or_default();
-            match file.examine(path, root, Rule::Toml, &mut scan.interest, &mut parse) {
+            match file.examine(
+                path,
+                &mut crate::sys::trust::Guide::new(root),
+                Rule::Toml,
+                &mut scan.interest,
+                &mut parse,
+            ) {
                 // Going without the holidays would run jobs on them.
                 Verdict::Vanish => drop(file.reject(
                     vec![Diagnostic::error(path, "this holiday file is missing")],

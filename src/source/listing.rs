@@ -157,7 +157,7 @@ fn list(folder: &Path, root: &Path, interest: &mut Interest) -> io::Result<Vec<P
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
         Err(error) => Err(error),
         Ok(mut paths) => {
-            paths.sort();
+            paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
             Ok(paths)
         }
     }

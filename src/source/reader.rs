@@ -15,6 +15,7 @@ use crate::crontab::{self, Table};
 use crate::job::{Diagnostic, Dialect, Layer};
 use crate::layout::Layout;
 use crate::schedule::Zones;
+use crate::sys::trust::Guide;
 
 const MAX_SHARED: usize = 100;
 
@@ -123,6 +124,7 @@ impl Reader {
         &mut self,
         file: &mut Tracked<JobFile>,
         (place, path): (&str, &Path),
+        guide: &mut Guide<'_>,
         defaults: &Layer,
         dialect: Dialect,
         interest: &mut Interest,
@@ -149,8 +151,8 @@ impl Reader {
             }
         };
 
-        let (root, guesses) = (self.layout.root().to_owned(), self.accounts.guesses);
-        let verdict = file.examine(path, &root, rule, interest, &mut |copy| {
+        let guesses = self.accounts.guesses;
+        let verdict = file.examine(path, guide, rule, interest, &mut |copy| {
             self.jobs(place, copy, defaults, dialect)
         });
         // Debian's cron ignored a whole file for one unknown user, so the takeover needs the answer.

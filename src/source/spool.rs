@@ -1,8 +1,8 @@
 //! Users' tables on disk, kept so that cron could take them back at any time.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use nix::unistd::Uid;
@@ -195,23 +195,16 @@ pub(super) fn replace(
     text: &[u8],
     owner: Option<u32>,
 ) -> io::Result<()> {
-    let staged = folder.join(".cronward-new");
-    let _ = fs::remove_file(&staged);
-    let mut file = File::options()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(&staged)?;
-    let written = (|| {
-        file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
-        if owner.is_some() && Uid::effective().is_root() {
-            fchown(&file, owner, Some(folder.metadata()?.gid()))?;
-        }
-        file.write_all(text).and_then(|()| file.sync_all())
-    })();
-    drop(file);
-
-    let installed = written.and_then(|()| fs::rename(&staged, entry(folder, name)?));
-    installed.inspect_err(|_| drop(fs::remove_file(&staged)))?;
-    File::open(folder)?.sync_all()
+    files::replace(
+        &entry(folder, name)?,
+        &folder.join(".cronward-new"),
+        text,
+        |file| {
+            file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+            match owner.filter(|_| Uid::effective().is_root()) {
+                Some(_) => fchown(file, owner, Some(folder.metadata()?.gid())),
+                None => Ok(()),
+            }
+        },
+    )
 }

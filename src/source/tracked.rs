@@ -9,6 +9,7 @@ use super::disk::{self, Found, Rule, Stamp};
 use super::{GoodCopy, Interest};
 use crate::config::Reading;
 use crate::job::{Diagnostic, Severity, Source};
+use crate::sys::trust::Guide;
 
 pub(super) struct Tracked<T> {
     pub in_force: Option<Version<T>>,
@@ -86,18 +87,18 @@ impl<T: PartialEq> Tracked<T> {
     pub fn examine(
         &mut self,
         path: &Path,
-        root: &Path,
+        guide: &mut Guide<'_>,
         rule: Rule,
         interest: &mut Interest,
         parse: Parse<'_, T>,
     ) -> Verdict<T> {
         self.is_unread = false;
-        let current = self
-            .in_force
-            .as_ref()
-            .filter(|version| version.source.path == path && version.source.owner == rule.owner());
+        let current = self.in_force.as_ref().filter(|version| {
+            version.source.path.as_os_str() == path.as_os_str()
+                && version.source.owner == rule.owner()
+        });
         let settled = current.filter(|_| self.is_settled);
-        let (copy, stamp) = match disk::read(path, root, rule, settled.and(self.stamp), interest) {
+        let (copy, stamp) = match disk::read(path, guide, rule, settled.and(self.stamp), interest) {
             Found::Unchanged => return Verdict::Keep,
             Found::Text(copy, stamp) => (copy, stamp),
             Found::Missing => return self.vanish(),

@@ -80,6 +80,13 @@ impl Database {
         })
     }
 
+    /// Drops the pages that SQLite has cached. The kernel has them too.
+    pub fn release_memory(&self) {
+        self.connection
+            .iter()
+            .for_each(|connection| drop(connection.release_memory()));
+    }
+
     /// The next use opens the file afresh, which is how a read-only one becomes writable again.
     pub fn disconnect(&mut self) {
         self.connection = None;
@@ -107,7 +114,7 @@ impl Database {
             connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
         }
         connection.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 250; PRAGMA cache_size = -256",
+            "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 250; PRAGMA cache_size = -128",
         )?;
         if version == 0 {
             let Format {

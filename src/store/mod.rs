@@ -63,6 +63,7 @@ enum Request {
     Runs(Filter, oneshot::Sender<Result<Vec<Run>, String>>),
     Changes(Filter, oneshot::Sender<Result<Vec<Change>, String>>),
     Swept(Result<Vec<JobName>, String>),
+    DropCaches(oneshot::Sender<Result<(), String>>),
     Close(oneshot::Sender<Result<(), String>>),
 }
 
@@ -105,6 +106,11 @@ impl Store {
         filter: Filter,
     ) -> impl Future<Output = Result<Vec<Change>, String>> + use<> {
         self.ask(|reply| Request::Changes(filter, reply))
+    }
+
+    /// Resolves once the store holds neither what was written so far, nor cached pages.
+    pub fn drop_caches(&self) -> impl Future<Output = Result<(), String>> + use<> {
+        self.ask(Request::DropCaches)
     }
 
     pub fn close(&self) -> impl Future<Output = Result<(), String>> + use<> {

@@ -301,7 +301,11 @@ impl Worker {
                     let _ = self.notices.send(Notice::Expired(expired.to_vec()));
                 }
                 self.report_health();
-                crate::sys::release_memory();
+                self.drop_caches();
+            }
+            Request::DropCaches(reply) => {
+                self.drop_caches();
+                let _ = reply.send(Ok(()));
             }
             Request::Close(reply) => {
                 self.pending_state.is_urgent = true;
@@ -318,6 +322,12 @@ impl Worker {
             Request::Write(_) | Request::Sync(_) => {}
         }
         true
+    }
+
+    fn drop_caches(&self) {
+        self.state.release_memory();
+        self.history.release_memory();
+        crate::sys::release_memory();
     }
 
     /// Rows that could not be written yet count too, and are all there is if the file is unreadable.

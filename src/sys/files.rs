@@ -1,7 +1,7 @@
 //! Files: reading what others may control, and the room left to write.
 
 use std::fs::{DirBuilder, File, Metadata};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
@@ -118,4 +118,32 @@ pub fn make_folder(path: &Path, mode: u32) -> io::Result<()> {
 /// A file with no name, in memory.
 pub fn anonymous_file() -> io::Result<File> {
     Ok(nix::sys::memfd::memfd_create("cronward", nix::sys::memfd::MFdFlags::MFD_CLOEXEC)?.into())
+}
+
+/// Puts `text` at `path` whole or not at all, and durably. `staged` is a name in the same folder that
+/// nothing else uses; whatever is there is removed, not opened. `dress` gives the file its mode and owner.
+pub fn replace(
+    path: &Path,
+    staged: &Path,
+    text: &[u8],
+    dress: impl FnOnce(&File) -> io::Result<()>,
+) -> io::Result<()> {
+    let _ = std::fs::remove_file(staged);
+    let mut file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(staged)?;
+    let written = file
+        .write_all(text)
+        .and_then(|()| dress(&file))
+        .and_then(|()| file.sync_all());
+    // A reader waits while a file is open for writing.
+    drop(file);
+
+    written
+        .and_then(|()| std::fs::rename(staged, path))
+        .inspect_err(|_| drop(std::fs::remove_file(staged)))?;
+    path.parent()
+        .map_or(Ok(()), |folder| File::open(folder)?.sync_all())
 }

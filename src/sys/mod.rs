@@ -22,8 +22,22 @@ pub fn release_memory() {
     }
 }
 
-/// Makes all threads share one heap: `release_memory` cannot shrink the top of any other.
-pub fn use_one_heap() {
+/// Call this first, while there is one thread. All are to share one heap, since `release_memory` cannot
+/// shrink the top of any other; and SQLite is to set no memory aside.
+pub fn be_frugal() {
+    // SAFETY: each option comes with the arguments that SQLite documents for it, and SQLite is not in use yet.
+    unsafe {
+        use rusqlite::ffi;
+        ffi::sqlite3_config(
+            ffi::SQLITE_CONFIG_PAGECACHE,
+            std::ptr::null_mut::<libc::c_void>(),
+            0,
+            0,
+        );
+        ffi::sqlite3_config(ffi::SQLITE_CONFIG_LOOKASIDE, 0, 0);
+        ffi::sqlite3_config(ffi::SQLITE_CONFIG_MEMSTATUS, 0);
+    }
+
     #[cfg(target_env = "gnu")]
     // SAFETY: mallopt only sets a tuning value.
     unsafe {

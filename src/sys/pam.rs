@@ -208,6 +208,11 @@ impl Drop for Session {
     }
 }
 
+/// Keeps the service's modules loaded for good, and calls none of them.
+pub fn load_modules(user: &str, folder: Option<&Path>) {
+    std::mem::forget(Library::load().map(|library| Session::start(library, user, folder)));
+}
+
 /// Modules log through syslog(3), which blocks while the log is stalled. `muted` keeps them from it.
 pub fn set_module_log(muted: bool) {
     // SAFETY: the name is static, as openlog needs it to be; setlogmask takes only an integer.

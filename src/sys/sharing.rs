@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, mprotect};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -49,8 +49,8 @@ pub fn lend_memory_until_exec(mut child: &mut dyn FnMut() -> i32) -> io::Result<
     let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_STACK | MapFlags::MAP_NORESERVE;
     IS_AT_REST.store(false, SeqCst);
 
-    // SAFETY: the stack is a new mapping with a guard below it, and stays until the child is done
-    // with it. From `clone` until then, the parent makes only system calls that touch nothing but
+    // SAFETY: the stack is a new mapping with a guard below it, which is never
+    // unmapped. From `clone` until then, the parent makes only system calls that touch nothing but
     // its own stack, so the child has the heap and all statics to itself, as a called function would.
     unsafe {
         let stack = mmap_anonymous(
@@ -79,7 +79,6 @@ pub fn lend_memory_until_exec(mut child: &mut dyn FnMut() -> i32) -> io::Result<
         if !IS_AT_REST.load(SeqCst) {
             libc::_exit(1);
         }
-        let _ = munmap(stack, STACK.get());
         Ok(pid)
     }
 }

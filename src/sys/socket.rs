@@ -10,6 +10,9 @@ use nix::sys::socket::{
     self, AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType,
 };
 
+/// In one message.
+pub const MAX_DESCRIPTORS: usize = 64;
+
 /// A connected pair that keeps messages apart and reports when the other end closes.
 pub fn message_pair() -> io::Result<(OwnedFd, OwnedFd)> {
     Ok(socket::socketpair(
@@ -21,8 +24,8 @@ pub fn message_pair() -> io::Result<(OwnedFd, OwnedFd)> {
 }
 
 /// Never blocks.
-pub fn send_descriptors(socket: impl AsFd, descriptors: [BorrowedFd<'_>; 2]) -> io::Result<()> {
-    let descriptors = descriptors.map(|descriptor| descriptor.as_raw_fd());
+pub fn send_descriptors(socket: impl AsFd, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let descriptors: Vec<_> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
     let (data, rights) = (
         [IoSlice::new(&[0])],
         [ControlMessage::ScmRights(&descriptors)],
@@ -34,7 +37,7 @@ pub fn send_descriptors(socket: impl AsFd, descriptors: [BorrowedFd<'_>; 2]) -> 
 
 /// The descriptors of the next message; `None` once the other end has closed.
 pub fn receive_descriptors(socket: impl AsFd) -> io::Result<Option<Vec<OwnedFd>>> {
-    let (mut byte, mut space) = ([0], nix::cmsg_space!([i32; 2]));
+    let (mut byte, mut space) = ([0], nix::cmsg_space!([i32; MAX_DESCRIPTORS]));
     let mut data = [IoSliceMut::new(&mut byte)];
     let message = socket::recvmsg::<()>(
         socket.as_fd().as_raw_fd(),

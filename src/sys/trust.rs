@@ -17,6 +17,8 @@ pub struct Route {
     pub flaw: Option<String>,
     /// The path without links.
     pub end: io::Result<PathBuf>,
+    /// Of the end, when it was reached.
+    pub seen: Option<Metadata>,
 }
 
 /// Follows the absolute `path`. Folders above `root` are not judged, and neither is the end itself:
@@ -24,57 +26,105 @@ pub struct Route {
 ///
 /// Going from the top leaves no race: what only root can change is still so at the next step.
 pub fn follow(path: &Path, root: &Path) -> Route {
-    let mut route = Route {
-        entries: Vec::new(),
-        flaw: None,
-        end: Ok(PathBuf::new()),
-    };
-    route.end = walk(path, root, &mut route);
-    route
+    Guide::new(root).follow(path)
 }
 
-fn walk(path: &Path, root: &Path, route: &mut Route) -> io::Result<PathBuf> {
-    let (mut here, mut rest, mut links) = (PathBuf::new(), path.to_path_buf(), 0);
-    let mut shared_folder = None;
-    loop {
-        let mut components = rest.components();
-        let Some(component) = components.next() else {
-            // In a folder like /tmp, anyone could have put a hard link to one of root's files.
-            route.flaw = route.flaw.take().or(shared_folder);
-            return Ok(here);
-        };
-        let after = components.as_path().to_path_buf();
-        match component {
-            Component::ParentDir => drop(here.pop()),
-            other => here.push(other),
-        }
-        rest = after;
-        if here != root && root.starts_with(&here) {
-            continue;
-        }
+/// Follows paths at one moment. For files that are side by side, it goes to their folder only once.
+pub struct Guide<'a> {
+    root: &'a Path,
+    folder: Option<(PathBuf, Walk)>,
+}
 
-        route.entries.push(here.clone());
-        let metadata = fs::symlink_metadata(&here)?;
-        if metadata.is_symlink() || !rest.as_os_str().is_empty() {
-            let found = flaw(&here, &metadata);
-            let is_shared =
-                metadata.is_dir() && metadata.uid() == 0 && metadata.mode() & STICKY != 0;
-            (shared_folder, route.flaw) = match is_shared {
-                true => (found, route.flaw.take()),
-                false => (None, route.flaw.take().or(found)),
-            };
-        }
+#[derive(Clone, Default)]
+struct Walk {
+    here: PathBuf,
+    seen: Option<Metadata>,
+    links: usize,
+    flaw: Option<String>,
+    /// What is wrong with the last folder, if it is one like /tmp.
+    shared_folder: Option<String>,
+}
 
-        if metadata.is_symlink() {
-            links += 1;
-            if links > MAX_LINKS {
-                return Err(nix::errno::Errno::ELOOP.into());
+impl<'a> Guide<'a> {
+    pub fn new(root: &'a Path) -> Self {
+        Self { root, folder: None }
+    }
+
+    /// The route lacks the entries that lead to the folder if the one before it had them.
+    pub fn follow(&mut self, path: &Path) -> Route {
+        let (folder, name) = path
+            .parent()
+            .zip(path.file_name())
+            .unwrap_or((path, "".as_ref()));
+        let (mut entries, mut walk) = (Vec::new(), Walk::default());
+        let at_folder = match &self.folder {
+            Some((known, there)) if known.as_os_str() == folder.as_os_str() => {
+                walk.clone_from(there);
+                Ok(())
             }
-            rest = fs::read_link(&here)?
-                .components()
-                .chain(rest.components())
-                .collect();
-            here.pop();
+            _ => walk
+                .go(folder, self.root, false, &mut entries)
+                .map(|()| self.folder = Some((folder.into(), walk.clone()))),
+        };
+        let at_end = at_folder.and_then(|()| walk.go(name.as_ref(), self.root, true, &mut entries));
+        // In a folder like /tmp, anyone could have put a hard link to one of root's files.
+        let flaw = walk.flaw.or(walk.shared_folder.filter(|_| at_end.is_ok()));
+        Route {
+            entries,
+            flaw,
+            seen: walk.seen.filter(|_| at_end.is_ok()),
+            end: at_end.map(|()| walk.here),
+        }
+    }
+}
+
+impl Walk {
+    fn go(
+        &mut self,
+        path: &Path,
+        root: &Path,
+        is_to_the_end: bool,
+        entries: &mut Vec<PathBuf>,
+    ) -> io::Result<()> {
+        let mut rest = path.to_path_buf();
+        loop {
+            let mut components = rest.components();
+            match components.next() {
+                None => return Ok(()),
+                Some(Component::ParentDir) => drop(self.here.pop()),
+                Some(other) => self.here.push(other),
+            }
+            rest = components.as_path().to_path_buf();
+            if self.here.as_os_str().len() < root.as_os_str().len() && root.starts_with(&self.here)
+            {
+                continue;
+            }
+
+            entries.push(self.here.clone());
+            let metadata = fs::symlink_metadata(&self.here)?;
+            if metadata.is_symlink() || !rest.as_os_str().is_empty() || !is_to_the_end {
+                let found = flaw(&self.here, &metadata);
+                let is_shared =
+                    metadata.is_dir() && metadata.uid() == 0 && metadata.mode() & STICKY != 0;
+                (self.shared_folder, self.flaw) = match is_shared {
+                    true => (found, self.flaw.take()),
+                    false => (None, self.flaw.take().or(found)),
+                };
+            }
+
+            if metadata.is_symlink() {
+                self.links += 1;
+                if self.links > MAX_LINKS {
+                    return Err(nix::errno::Errno::ELOOP.into());
+                }
+                rest = fs::read_link(&self.here)?
+                    .components()
+                    .chain(rest.components())
+                    .collect();
+                self.here.pop();
+            } else {
+                self.seen = Some(metadata);
+            }
         }
     }
 }

@@ -39,7 +39,7 @@ pub(in crate::daemon) fn soonest<'a>(
 ) -> Option<(Timestamp, JobView<'a>)> {
     let mut best: Option<(Timestamp, JobView<'a>)> = None;
     for view in agenda {
-        if best.is_some_and(|(due, _)| view.wake() >= Some(due)) {
+        if best.is_some_and(|(due, _)| view.wake >= Some(due)) {
             break;
         }
         best = best

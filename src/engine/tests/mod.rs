@@ -198,12 +198,12 @@ impl Host {
                     );
                     let wait = run.due.since(self.now.wall);
                     assert!(
-                        wait <= agenda::HEAD_START
+                        wait <= agenda::LONGEST_HEAD_START
                             || run.queued.is_some()
                             || !run.cause.is_due_time(),
                         "started early: {run:?}"
                     );
-                    let wait = wait.min(agenda::HEAD_START);
+                    let wait = wait.min(agenda::LONGEST_HEAD_START);
                     self.unprepared += usize::from(!known.contains(&run.id));
                     self.rows.insert(run.id, run.clone());
                     self.starts.push((

@@ -219,3 +219,28 @@ fn the_search_agrees_with_the_naive_matcher_over_months() {
     });
     assert!(runs.sum::<usize>() > 1000);
 }
+
+#[test]
+fn without_tzdata_each_zone_is_as_chrono_tz_has_it() {
+    use chrono::{Offset, TimeZone};
+
+    let (zones, random) = (
+        &mut Zones::in_folder("/nonexistent".into()),
+        &mut fastrand::Rng::with_seed(1),
+    );
+    for known in chrono_tz::TZ_VARIANTS {
+        let zone = zones.get(&known.name().to_lowercase()).unwrap();
+        assert_eq!(zone.name(), known.name());
+        for _ in 0..500 {
+            // Clocks change on the quarter of an hour.
+            let secs = random.i64(0..5_000_000) * 900 - random.i64(0..2);
+            let offset =
+                known.offset_from_utc_datetime(&Timestamp::from_secs(secs).utc().naive_utc());
+            assert_eq!(
+                zone.offset(secs),
+                i64::from(offset.fix().local_minus_utc()),
+                "{known} at {secs}"
+            );
+        }
+    }
+}
