@@ -1,0 +1,29 @@
+"""Measures cronward beside the other schedulers, and its own features. Prints Markdown tables."""
+
+import argparse
+
+from . import features, race
+from .contenders import CONTENDERS, entered
+
+RACES = {"single": race.single, "burst": race.burst, "idle": race.idle}
+PARTS = [*RACES, *features.PARTS]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; default all")
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    parser.add_argument("--minutes", type=int, default=5, help="how long single and idle watch")
+    options = parser.parse_args()
+    for part in set(options.parts) - set(PARTS):
+        parser.error(f"there is no part `{part}`")
+
+    for part in options.parts or PARTS:
+        if part in RACES:
+            with entered(options.only) as contenders:
+                RACES[part](contenders, options.minutes)
+        else:
+            features.PARTS[part]()
+
+
+main()
