@@ -34,7 +34,7 @@ impl<T: AsRef<[u8]> + ?Sized> From<&T> for Text {
 
 impl fmt::Display for Text {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.lossy())
+        f.pad(&self.lossy())
     }
 }
 

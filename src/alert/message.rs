@@ -92,12 +92,12 @@ impl<'a> Message<'a> {
                 )
             }));
         }
+        lines.extend(self.output.lines().map(String::from));
         // Mail servers refuse lines of over 998 bytes.
-        let output = self
-            .output
-            .lines()
-            .flat_map(|line| pieces(&printable(&line.replace('\t', "    ")), 240));
-        lines.extend(output);
+        let lines = lines.iter().flat_map(|text| text.split('\n'));
+        let lines = Vec::from_iter(
+            lines.flat_map(|line| pieces(&printable(&line.replace('\t', "    ")), 240)),
+        );
 
         let headers = [
             format!("To: {}", printable(&to.join(", "))),

@@ -3,29 +3,56 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::Hash;
 
-use crate::job::{Definition, JobName};
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Definitions, JobName};
+use crate::text::Text;
+
+/// What tells which line an edited one was.
+#[derive(Clone, Serialize, Deserialize)]
+struct Line {
+    name: JobName,
+    command: Option<Text>,
+    variables_hash: Option<u64>,
+    last_assignment_hash: Option<u64>,
+}
+
+fn lines(table: &Definitions) -> Vec<Line> {
+    let lines = table.iter().map(|job| Line {
+        name: job.name().clone(),
+        command: job.command().map(|command| command.text()),
+        variables_hash: job.layer().cron.as_ref().map(|line| line.variables_hash),
+        last_assignment_hash: job
+            .layer()
+            .cron
+            .as_ref()
+            .map(|line| line.last_assignment_hash),
+    });
+    lines.collect()
+}
 
 /// A line that is in only one version of a table, and the nearest line above it that is in both.
-type Odd<'a> = (&'a Definition, Option<&'a JobName>);
+type Odd<'a> = (&'a Line, Option<&'a JobName>);
 
 /// How many lines of one table are remembered while it has bad lines.
 const MAX_MISSING: usize = 10_000;
 
-/// One table from version to version.
-#[derive(Default)]
+/// One table from version to version. Stored as JSON while it misses lines.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Succession {
     /// Lines that went while the table had bad lines, and so may come back when those are mended.
-    missing: Vec<Definition>,
+    missing: Vec<Line>,
 }
 
 impl Succession {
     /// Pairs of an old and a new name: lines with the same command, and then lines in the same place.
     pub fn next(
         &mut self,
-        old: &[Definition],
-        new: &[Definition],
+        old: &Definitions,
+        new: &Definitions,
         has_bad_lines: bool,
     ) -> Vec<(JobName, JobName)> {
+        let (old, new) = (&lines(old), &lines(new));
         let (mut gone, mut added) = (odd_lines(old, new), odd_lines(new, old));
         let earlier = std::mem::take(&mut self.missing);
         let mut missing = odd_lines(&earlier, new);
@@ -37,7 +64,7 @@ impl Succession {
         pairs.extend(pair_by_command(&mut missing, &mut added));
         if has_bad_lines {
             let lines = gone.iter().chain(&missing).take(MAX_MISSING);
-            self.missing = lines.map(|(job, _)| Definition::clone(job)).collect();
+            self.missing = lines.map(|(job, _)| Line::clone(job)).collect();
         }
         pairs.extend(pair_by(&mut gone, &mut added, |(_, above)| above));
         pairs
@@ -53,22 +80,18 @@ fn pair_by_command<'a>(
     gone: &mut Vec<Odd<'a>>,
     added: &mut Vec<Odd<'a>>,
 ) -> Vec<(JobName, JobName)> {
-    let mut pairs = pair_by(gone, added, |(job, _)| {
-        let line = job.layer.cron.as_ref();
-        (&job.command, line.map(|line| line.variables_hash))
-    });
+    let mut pairs = pair_by(gone, added, |(job, _)| (&job.command, job.variables_hash));
     pairs.extend(pair_by(gone, added, |(job, _)| {
-        let line = job.layer.cron.as_ref();
-        (&job.command, line.map(|line| line.last_assignment_hash))
+        (&job.command, job.last_assignment_hash)
     }));
     pairs.extend(pair_by(gone, added, |(job, _)| &job.command));
     pairs
 }
 
-fn odd_lines<'a>(these: &'a [Definition], others: &[Definition]) -> Vec<Odd<'a>> {
+fn odd_lines<'a>(these: &'a [Line], others: &[Line]) -> Vec<Odd<'a>> {
     let (common, mut above): (HashSet<&JobName>, _) =
         (others.iter().map(|job| &job.name).collect(), None);
-    let odd = |job: &'a Definition| {
+    let odd = |job: &'a Line| {
         above = if common.contains(&job.name) {
             Some(&job.name)
         } else {

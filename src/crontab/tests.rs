@@ -3,7 +3,7 @@ mod quirks;
 use super::*;
 use crate::config::{Context, HostId, JobFile, Reading, read_job_file};
 use crate::job::Dialect::{Cronie, Debian};
-use crate::job::{Definition, Layer, Settings};
+use crate::job::{Definition, Definitions, Layer, Settings};
 use crate::schedule::{Timeline, Timestamp, Zone, Zones};
 
 fn with_context<T>(work: impl FnOnce(&mut Context<'_>) -> T) -> T {
@@ -249,7 +249,7 @@ fn an_edited_line_succeeds_the_one_that_it_replaces() {
     let new =
         jobs("@weekly added\n@daily keep\n@hourly rewritten\n@daily keep too\n@hourly moved\n");
     assert_eq!(
-        Succession::default().next(&old, &new, false),
+        Succession::default().next(&Definitions::pack(&old), &Definitions::pack(&new), false),
         [
             (old[1].name.clone(), new[4].name.clone()),
             (old[2].name.clone(), new[2].name.clone())

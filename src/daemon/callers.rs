@@ -2,63 +2,70 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use nix::unistd::Uid;
 use tokio::net::UnixStream;
+use tokio::sync::Semaphore;
 
 use super::Daemon;
+use super::ration::Ration;
 use crate::protocol::{Caller, Error, OPERATORS, Role};
 use crate::sys::{accounts, socket};
 
 const PER_ADMIN: usize = 1024;
 const PER_USER: usize = 32;
-/// Of all users but the admins together, so that they cannot use up the daemon's descriptors.
-const ALL_USERS: usize = 256;
+/// With this many of users' connections, each may have fewer; with this many users, no other comes in.
+const CROWD: usize = 256;
+const PER_USER_IN_A_CROWD: usize = 2;
+/// A lookup that hangs keeps its thread, and root's calls need threads too.
+static LOOKUPS: Semaphore = Semaphore::const_new(16);
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(5);
 
 fn is_admin(uid: u32) -> bool {
     uid == 0 || uid == Uid::effective().as_raw()
 }
 
-#[derive(Clone, Default)]
-pub(super) struct Seats(Rc<RefCell<HashMap<u32, usize>>>);
+/// The references to a user's ration count their connections.
+#[derive(Default)]
+pub(super) struct Seats(RefCell<HashMap<u32, Weak<Ration>>>);
 
 /// Counts one connection until it is dropped.
-pub(super) struct Seat(Seats, u32);
+pub(super) struct Seat(Rc<Ration>, u32);
 
 impl Seats {
     pub fn take(&self, uid: u32) -> Result<Seat, Error> {
         let mut seats = self.0.borrow_mut();
-        let own = seats.get(&uid).copied().unwrap_or_default();
-        let users = || {
-            seats
-                .iter()
-                .filter(|(uid, _)| !is_admin(**uid))
-                .map(|(_, count)| count)
-                .sum::<usize>()
+        seats.retain(|_, ration| ration.strong_count() > 0);
+        let own = seats.get(&uid).map_or(0, Weak::strong_count);
+        let users = seats
+            .iter()
+            .filter(|(uid, _)| !is_admin(**uid))
+            .map(|(_, ration)| ration.strong_count());
+        let is_full = match is_admin(uid) {
+            true => own >= PER_ADMIN,
+            false => {
+                own >= PER_USER
+                    || (own >= PER_USER_IN_A_CROWD && users.sum::<usize>() >= CROWD)
+                    || seats.len() >= CROWD
+            }
         };
-        if if is_admin(uid) {
-            own >= PER_ADMIN
-        } else {
-            own >= PER_USER || users() >= ALL_USERS
-        } {
+        if is_full {
             return Err(Error::Refused {
                 message: "too many connections; close some and try again".into(),
             });
         }
-        seats.insert(uid, own + 1);
-        Ok(Seat(self.clone(), uid))
+
+        let ration = seats.get(&uid).and_then(Weak::upgrade).unwrap_or_default();
+        seats.insert(uid, Rc::downgrade(&ration));
+        Ok(Seat(ration, uid))
     }
 }
 
-impl Drop for Seat {
-    fn drop(&mut self) {
-        let mut seats = self.0.0.borrow_mut();
-        if let Some(count @ 2..) = seats.remove(&self.1) {
-            seats.insert(self.1, count - 1);
-        }
+impl Seat {
+    pub fn ration(&self) -> Option<&Ration> {
+        (!is_admin(self.1)).then_some(&self.0)
     }
 }
 
@@ -102,7 +109,11 @@ impl Daemon {
                 may_schedule,
             }
         };
-        match tokio::time::timeout(LOOKUP_PATIENCE, tokio::task::spawn_blocking(look_up)).await {
+        let in_turn = async {
+            let turn = LOOKUPS.acquire().await;
+            tokio::task::spawn_blocking(move || (look_up(), turn).0).await
+        };
+        match tokio::time::timeout(LOOKUP_PATIENCE, in_turn).await {
             Ok(Ok(caller)) => Ok(caller),
             _ => Err(
                 "cannot look up who you are: the name service is not answering"

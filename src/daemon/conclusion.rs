@@ -28,16 +28,57 @@ pub(super) fn conclude(run: Run, spec: &Spec, status: Status, now: Timestamp) ->
         ..run
     };
 
+    let detours = [
+        (
+            status.has_local_account,
+            "its groups are only those in /etc/group",
+        ),
+        (status.in_pam, "it ran without PAM, which hung or crashed"),
+    ];
+    let detours = detours
+        .into_iter()
+        .filter(|(was_taken, _)| *was_taken && started.is_some())
+        .map(|(_, words)| words.to_string());
     let (outcome, reason) = match status {
-        Status { started: None, cancel: Some(reason), .. } => (Outcome::Cancelled, Some(reason)),
-        Status { unmet: Some(_), cancel: Some(reason), .. } => (Outcome::Cancelled, Some(reason)),
-        Status { unmet: Some(reason), .. } => (Outcome::Queued, Some(reason)),
-        Status { failure: Some(failure), .. } => (Outcome::Failure, Some(failure.reason)),
-        Status { started: None, .. } => {
-            (Outcome::Failure, Some("it did not start: looking up its user or setting it up hung, or its keeper was killed".into()))
-        }
-        Status { ending: None, .. } => (Outcome::Lost, Some("its keeper died, so its exit status is unknown".into())),
-        Status { ending: Some(ending), cancel, .. } => judge(&ending, spec, cancel),
+        Status {
+            started: None,
+            cancel: Some(reason),
+            ..
+        } => (Outcome::Cancelled, Some(reason)),
+        Status {
+            unmet: Some(_),
+            cancel: Some(reason),
+            ..
+        } => (Outcome::Cancelled, Some(reason)),
+        Status {
+            unmet: Some(reason),
+            ..
+        } => (Outcome::Queued, Some(reason)),
+        Status {
+            failure: Some(failure),
+            ..
+        } => (Outcome::Failure, Some(failure.reason)),
+        Status {
+            started: None,
+            in_pam: true,
+            ..
+        } => (
+            Outcome::Failure,
+            Some("it did not start: PAM hung or crashed".into()),
+        ),
+        Status { started: None, .. } => (
+            Outcome::Failure,
+            Some("it did not start: setting it up hung, or its keeper was killed".into()),
+        ),
+        Status { ending: None, .. } => (
+            Outcome::Lost,
+            Some("its keeper died, so its exit status is unknown".into()),
+        ),
+        Status {
+            ending: Some(ending),
+            cancel,
+            ..
+        } => judge(&ending, spec, cancel),
     };
 
     let cut = ending
@@ -46,6 +87,7 @@ pub(super) fn conclude(run: Run, spec: &Spec, status: Status, now: Timestamp) ->
     let reason = reason
         .into_iter()
         .chain(cut)
+        .chain(detours)
         .reduce(|first, second| format!("{first}; {second}"));
     // A run that could not start is over at once; when a lost one ended is not known.
     Run {

@@ -45,6 +45,7 @@ impl Daemon {
 
     pub(super) async fn follow_files(self: Rc<Self>, mut updates: UnboundedReceiver<Update>) {
         while let Some(mut update) = updates.recv().await {
+            self.mend_door();
             self.take_in(&mut update);
             let Update { scan, askers, .. } = update;
 

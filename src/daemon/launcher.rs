@@ -95,12 +95,16 @@ impl Server {
     }
 
     async fn serve(mut self, mut queue: UnboundedReceiver<Order>) {
-        let mut orders = Vec::new();
+        // The server has to hold a whole group within the limit that jobs get.
+        let (mut orders, size) = (
+            Vec::new(),
+            (self.open_files / 16).clamp(1, MAX_GROUP as u64) as usize,
+        );
         while queue.recv_many(&mut orders, usize::MAX).await > 0 {
             orders.sort_by(|a, b| a.kind.cmp(&b.kind));
             for group in std::mem::take(&mut orders)
                 .chunk_by(|a, b| a.kind == b.kind)
-                .flat_map(|alike| alike.chunks(MAX_GROUP))
+                .flat_map(|alike| alike.chunks(size))
             {
                 self.deliver(group).await;
             }

@@ -10,10 +10,13 @@ mod files;
 mod launcher;
 mod metrics;
 mod outbox;
+mod ration;
 mod recovery;
 mod runs;
 mod scheduler;
 mod server;
+#[cfg(test)]
+mod simulation;
 mod spec;
 mod startup;
 mod strays;
@@ -87,6 +90,10 @@ struct Daemon {
     /// Held while a job is added or removed.
     adding: tokio::sync::Mutex<()>,
 
+    /// The task that accepts connections.
+    door: RefCell<Option<tokio::task::JoinHandle<()>>>,
+    seats: callers::Seats,
+
     watcher: watcher::Watcher,
     loaded: RefCell<Loaded>,
     troubles: RefCell<BTreeMap<Part, Vec<String>>>,
@@ -108,6 +115,10 @@ struct Loaded {
 enum Part {
     Store,
     Records,
+    Room,
+    Accounts,
+    Pam,
+    Socket,
     Watches,
     Crontabs,
     Alerts,

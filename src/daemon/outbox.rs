@@ -51,6 +51,12 @@ pub(super) struct Outbox {
     failing: RefCell<BTreeMap<Arc<str>, String>>,
 }
 
+impl Outbox {
+    pub fn unsent(&self) -> Vec<Notification> {
+        self.lanes.borrow().values().flatten().cloned().collect()
+    }
+}
+
 impl Daemon {
     /// Whether it has to be stored and sent. The built-in alert is a line in the log, and a mail
     /// only where there is a mailer.

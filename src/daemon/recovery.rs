@@ -15,11 +15,11 @@ use std::rc::Rc;
 
 use super::Daemon;
 use super::conclusion::conclude;
-use super::scheduler::now;
 use crate::engine::Inherited;
 use crate::job::{Cause, Job, Outcome, Run, RunId};
 use crate::keeper::{Entry, Record};
 use crate::layout::Layout;
+use crate::schedule::Timestamp;
 use crate::store::{self, Row, Write};
 
 pub(super) enum Found {
@@ -45,17 +45,22 @@ impl Found {
     }
 }
 
-pub(super) fn find(layout: &Layout, boot: &str, mut open: BTreeMap<RunId, Row>) -> Vec<Found> {
+pub(super) fn find(
+    layout: &Layout,
+    boot: &str,
+    now: Timestamp,
+    mut open: BTreeMap<RunId, Row>,
+) -> Vec<Found> {
     let recorded = [layout.records(), layout.results()]
         .into_iter()
         .flat_map(|folder| store::numbered_files(&folder));
     let ids: BTreeSet<RunId> = recorded.map(RunId).chain(open.keys().copied()).collect();
     ids.into_iter()
-        .map(|id| judge(layout, boot, id, open.remove(&id)))
+        .map(|id| judge(layout, boot, now, id, open.remove(&id)))
         .collect()
 }
 
-fn judge(layout: &Layout, boot: &str, id: RunId, open: Option<Row>) -> Found {
+fn judge(layout: &Layout, boot: &str, now: Timestamp, id: RunId, open: Option<Row>) -> Found {
     let lost = |run: Run| {
         run.with_outcome(
             Outcome::Lost,
@@ -94,7 +99,7 @@ fn judge(layout: &Layout, boot: &str, id: RunId, open: Option<Row>) -> Found {
         return Found::Waiting(run);
     }
     match status {
-        _ if status.ending.is_some() => Found::Ended(conclude(run, &spec, status, now().wall)),
+        _ if status.ending.is_some() => Found::Ended(conclude(run, &spec, status, now)),
         _ if made_in != boot && (has_intent || started.is_some()) => {
             Found::Ended(lost(Run { started, ..run }))
         }
@@ -112,6 +117,29 @@ fn judge(layout: &Layout, boot: &str, id: RunId, open: Option<Row>) -> Found {
     }
 }
 
+/// Sorts what was found into `inherited`. Returns what to store, and the runs to adopt.
+pub(super) fn inherit(
+    found: Vec<Found>,
+    inherited: &mut Inherited,
+) -> (Vec<Write>, Vec<(Run, Record)>) {
+    let (mut writes, mut going) = (Vec::new(), Vec::new());
+    for found in found {
+        match found {
+            Found::Waiting(run) => inherited.waiting.push(run),
+            Found::Unstarted(run) => inherited.unstarted.push(run),
+            Found::Ended(run) => inherited.ended.push(run),
+            Found::Going(run, record) => {
+                writes.extend([Write::Intent(run.clone()), Write::Started(run.clone())]);
+                inherited.going.push(run.clone());
+                going.push((run, record));
+            }
+            Found::Settled(row) => writes.push(Write::Finished(row)),
+            Found::Void(id) => writes.push(Write::Withdrawn(id)),
+        }
+    }
+    (writes, going)
+}
+
 impl Daemon {
     /// Puts the first jobs in force, with all that the last daemon left.
     pub(super) fn recover(
@@ -120,22 +148,33 @@ impl Daemon {
         mut inherited: Inherited,
         jobs: Vec<Job>,
     ) {
-        let mut writes = Vec::new();
-        for found in found {
-            match found {
-                Found::Waiting(run) => inherited.waiting.push(run),
-                Found::Unstarted(run) => inherited.unstarted.push(run),
-                Found::Ended(run) => inherited.ended.push(run),
-                Found::Going(run, record) => {
-                    writes.extend([Write::Intent(run.clone()), Write::Started(run.clone())]);
-                    inherited.going.push(run.clone());
-                    self.adopt(run, record);
-                }
-                Found::Settled(row) => writes.push(Write::Finished(row)),
-                Found::Void(id) => writes.push(Write::Withdrawn(id)),
-            }
-        }
+        let (writes, going) = inherit(found, &mut inherited);
+        going
+            .into_iter()
+            .for_each(|(run, record)| self.adopt(run, record));
         self.store.write(writes);
         self.decide(|engine, now| engine.start(now, inherited, jobs));
+    }
+
+    /// For a control state that has gone back to its copy, or has started afresh.
+    pub(super) fn store_everything(self: &Rc<Self>) {
+        self.decide(|engine, _| engine.save_everything());
+        let intents: Vec<Write> = self
+            .runs
+            .borrow()
+            .values()
+            .map(|live| Write::Intent(live.run.clone()))
+            .collect();
+        let unsent =
+            self.outbox.unsent().into_iter().map(|notification| {
+                Write::Notification(notification.id, Some(Box::new(notification)))
+            });
+        self.store.write(
+            intents
+                .into_iter()
+                .chain(unsent)
+                .chain([Write::Whole])
+                .collect(),
+        );
     }
 }

@@ -1,7 +1,9 @@
 //! The runs that are prepared or going: their records, and the links to their keepers.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,21 +14,27 @@ use tokio::task::spawn_local;
 use tokio::time::sleep;
 
 use super::conclusion::conclude;
-use super::launcher::Kind;
 use super::strays::outlast;
 use super::{Daemon, Part};
 use crate::job::{Job, Outcome, Run, RunId};
-use crate::keeper::{Entry, Record, SETUP_LIMIT};
+use crate::keeper::{Entry, Record, SETUP_LIMIT, Spec, Status};
 use crate::sys::{self, files, poll};
 
 /// A keeper that has not started its job by then never will. It covers both of the keeper's own limits.
 const START_LIMIT: Duration = Duration::from_secs(2 * SETUP_LIMIT as u64 + 30);
 
+/// How long a run waits for a host that is out of processes, descriptors or memory.
+const ROOM_PATIENCE: Duration = Duration::from_secs(600);
+
 pub(super) struct Live {
     pub run: Run,
-    /// `None` if not even a record in memory could be made.
     record: Option<Rc<Record>>,
-    kind: Kind,
+    /// `None` for a run that was adopted.
+    spec: Option<Box<Spec>>,
+    /// What its next record has to say.
+    entries: Vec<Entry>,
+    /// How long it has waited for the host to have room for it.
+    waited: Duration,
     link: Option<Rc<AsyncFd<UnixStream>>>,
     /// The engine has said go.
     is_wanted: bool,
@@ -46,7 +54,9 @@ impl Live {
         Self {
             run,
             record,
-            kind: Kind::default(),
+            spec: None,
+            entries: Vec::new(),
+            waited: Duration::ZERO,
             link: None,
             is_wanted: false,
             is_cleared: false,
@@ -74,37 +84,57 @@ impl Drop for Live {
 impl Daemon {
     pub(super) fn prepare(self: &Rc<Self>, run: &Run, job: &Job) {
         let spec = self.spec(run, job);
-        // A run that has waited may have had a record before.
-        run.queued
-            .iter()
-            .for_each(|_| drop(std::fs::remove_file(&spec.record)));
-        let create = || Record::create(Some(&spec.record), &self.boot, run, &spec);
-        let on_disk = create()
-            .or_else(|_| files::make_folder(&self.layout.records(), 0o700).and_then(|()| create()));
-        let trouble = on_disk.as_ref().err().map(|error| {
-            format!(
-                "cannot write to {}: {}; after a restart, runs that are going will be lost",
-                self.layout.records().display(),
-                sys::describe(error)
-            )
-        });
-        self.report(Part::Records, trouble.into_iter().collect());
-
-        let record = on_disk.or_else(|_| Record::create(None, &self.boot, run, &spec));
-        let mut live = Live::new(run.clone(), record.ok().map(Rc::new));
-        live.kind = (spec.user, spec.group, spec.pam);
+        let mut live = Live::new(run.clone(), None);
+        live.spec = Some(Box::new(spec));
         // If this fails, it is tried again at the due time.
         let _ = self.launch(&mut live);
         self.runs.borrow_mut().insert(run.id, live);
     }
 
+    fn make_record(&self, run: &Run, spec: &Spec) -> io::Result<Record> {
+        let (folder, create) = (self.layout.records(), |path: Option<&Path>| {
+            Record::create(path, &self.boot, run, spec)
+        });
+        let is_half_full = || {
+            File::open(&folder)
+                .ok()
+                .and_then(files::space)
+                .is_some_and(|space| space.free < (space.total / 2).min(256 << 20))
+        };
+        // A table can give each of its runs a megabyte of variables, which must not fill /run.
+        if run.owner.is_some_and(|uid| uid != 0) && is_half_full() {
+            return create(None);
+        }
+
+        let on_disk = create(Some(&spec.record)).or_else(|_| {
+            // The run may have had a record before, which has to be there until this one is.
+            let staged = spec.record.with_extension("new");
+            let _ = std::fs::remove_file(&staged);
+            let record = files::make_folder(&folder, 0o700).and_then(|()| create(Some(&staged)))?;
+            std::fs::rename(staged, &spec.record).map(|()| record)
+        });
+        let trouble = on_disk.as_ref().err().map(|error| {
+            format!(
+                "cannot write to {}: {}; after a restart, runs that are going will be lost",
+                folder.display(),
+                sys::describe(error)
+            )
+        });
+        self.report(Part::Records, trouble.into_iter().collect());
+        on_disk.or_else(|_| create(None))
+    }
+
+    /// Each keeper gets a new record: a process of the job's user has held the one before.
     fn launch(self: &Rc<Self>, live: &mut Live) -> io::Result<()> {
-        let record = live
-            .record
-            .clone()
-            .ok_or_else(|| io::Error::other("no room for its record"))?;
+        let spec = live.spec.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        let record = Rc::new(self.make_record(&live.run, spec)?);
+        live.entries
+            .iter()
+            .try_for_each(|entry| record.append(entry))?;
+        live.record = Some(Rc::clone(&record));
         let link = Rc::new(poll::register(
-            self.launcher.launch(&record, live.kind.clone())?,
+            self.launcher
+                .launch(&record, (spec.user.clone(), spec.group.clone(), spec.pam))?,
             Interest::READABLE,
         )?);
         live.link = Some(Rc::clone(&link));
@@ -157,7 +187,9 @@ impl Daemon {
         live.is_sent = true;
         if live.link.is_none() {
             live.has_second_try = false;
-            if let Err(error) = self.launch(live) {
+            if let Err(error) = self.launch(live)
+                && !self.wait_for_room(live)
+            {
                 let reason = format!("cannot start a keeper: {}", sys::describe(&error));
                 let (daemon, run) = (
                     Rc::clone(self),
@@ -174,18 +206,40 @@ impl Daemon {
         let _ = live.link.as_ref().map(|link| link.get_ref().write(&[1]));
     }
 
+    /// Has the run tried again in a while, unless it has waited long enough.
+    fn wait_for_room(self: &Rc<Self>, live: &mut Live) -> bool {
+        if live.waited >= ROOM_PATIENCE {
+            return false;
+        }
+        let pause = (live.waited / 4).clamp(Duration::from_millis(20), Duration::from_secs(5));
+        (live.waited, live.is_sent) = (live.waited + pause, true);
+        self.report(
+            Part::Room,
+            vec![
+                "the host is short of processes, descriptors or memory, so runs start late".into(),
+            ],
+        );
+
+        let (daemon, id) = (Rc::clone(self), live.run.id);
+        spawn_local(async move {
+            sleep(pause).await;
+            daemon.advance(id, |live| live.is_sent = false);
+        });
+        true
+    }
+
     pub(super) fn cancel(&self, id: RunId, reason: String) {
-        let runs = self.runs.borrow();
-        let Some(Live {
-            record: Some(record),
-            cancelled,
-            ..
-        }) = runs.get(&id)
-        else {
+        let mut runs = self.runs.borrow_mut();
+        let Some(live) = runs.get_mut(&id) else {
             return self.cancel_lingering(id, reason);
         };
-        record.cancel(reason);
-        cancelled.notify_one();
+        live.record
+            .iter()
+            .for_each(|record| record.cancel(reason.clone()));
+        live.entries
+            .retain(|entry| !matches!(entry, Entry::Cancel { .. }));
+        live.entries.push(Entry::Cancel { reason });
+        live.cancelled.notify_one();
     }
 
     /// Takes over a run that an earlier daemon started.
@@ -211,10 +265,10 @@ impl Daemon {
 
     /// The keeper has written the result, given up, or died.
     async fn keeper_is_done(self: &Rc<Self>, id: RunId) {
-        let Some((record, cancelled)) = self.end_link(id) else {
+        let Some((record, spec, cancelled)) = self.end_link(id) else {
             return;
         };
-        let (spec, mut status) = (record.spec().unwrap_or_default(), record.status());
+        let mut status = record.status();
         if let (Some(start), None) = (status.started, &status.ending) {
             outlast(start, &spec, &record, &cancelled).await;
             status = record.status();
@@ -228,27 +282,64 @@ impl Daemon {
             live.run.clone()
         });
         if let Some(run) = run {
+            self.report_start(&spec, &status);
             self.decide(|engine, now| engine.finish(now, conclude(run, &spec, status, now.wall)));
         }
     }
 
+    /// Each of these holds until a run has done without the trouble.
+    fn report_start(&self, spec: &Spec, status: &Status) {
+        let report = |part, is_so: bool, words: &str| {
+            self.report(part, is_so.then(|| words.into()).into_iter().collect())
+        };
+        if status.started.is_some() {
+            report(
+                Part::Accounts,
+                status.has_local_account,
+                "the name service does not answer, so jobs get only the groups in /etc/group",
+            );
+            report(Part::Room, false, "");
+        }
+        if spec.pam && (status.in_pam || status.started.is_some()) {
+            report(
+                Part::Pam,
+                status.in_pam,
+                "PAM hangs or crashes, so root's jobs start late and without it, and others not at all",
+            );
+        }
+    }
+
     /// Returns what is needed to conclude the run, unless it is to get another keeper.
-    fn end_link(self: &Rc<Self>, id: RunId) -> Option<(Rc<Record>, Rc<Notify>)> {
+    fn end_link(self: &Rc<Self>, id: RunId) -> Option<(Rc<Record>, Box<Spec>, Rc<Notify>)> {
         let mut runs = self.runs.borrow_mut();
         let live = runs.get_mut(&id)?;
         live.link = None;
         let (record, cancelled) = (live.record.clone()?, Rc::clone(&live.cancelled));
         let status = record.status();
 
+        live.entries
+            .extend(status.in_pam.then_some(Entry::InPam(true)));
+        let is_open = status.started.is_none() && !status.revoked;
+        if is_open
+            && live.is_wanted
+            && status.failure.is_some_and(|failure| failure.is_shortage)
+            && self.wait_for_room(live)
+        {
+            return None;
+        }
         // What failed ahead of time, such as a missing folder, may be mended by the due time.
-        let may_retry = status.started.is_none() && !status.revoked && live.has_second_try;
+        let may_retry = is_open && live.has_second_try;
         if may_retry || !live.is_wanted {
             drop(runs);
             self.advance(id, |live| live.is_sent = false);
             return None;
         }
         live.is_sent = true;
-        Some((record, cancelled))
+        let spec = live
+            .spec
+            .take()
+            .unwrap_or_else(|| Box::new(record.spec().unwrap_or_default()));
+        Some((record, spec, cancelled))
     }
 
     pub(super) fn longest_kill_after(&self) -> Duration {

@@ -1,5 +1,6 @@
 //! Wakes the engine on time, and carries out what it decides.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
@@ -8,7 +9,7 @@ use tokio::task::spawn_local;
 
 use super::Daemon;
 use crate::engine::{Action, Engine, Now};
-use crate::job::{Change, Outcome, Run};
+use crate::job::{Change, Notification, Outcome, Run};
 use crate::log::{self, Entry, Level};
 use crate::schedule::Timestamp;
 use crate::store::{Row, Write};
@@ -32,20 +33,23 @@ pub(super) fn now() -> Now {
     }
 }
 
-pub(super) struct Alarm(AsyncFd<clock::Alarm>);
+/// With whether it has heard of a step of the clock that the engine has yet to see. It hears only once.
+pub(super) struct Alarm(AsyncFd<clock::Alarm>, Cell<bool>);
 
 impl Alarm {
     pub fn new() -> std::io::Result<Self> {
-        poll::register(clock::Alarm::new()?, tokio::io::Interest::READABLE).map(Self)
+        poll::register(clock::Alarm::new()?, tokio::io::Interest::READABLE)
+            .map(|alarm| Self(alarm, Cell::default()))
     }
 
     fn set(&self, time: Timestamp) {
         let alarm = self.0.get_ref();
         let set = alarm.set(time.into()).and_then(|undisturbed| {
-            if undisturbed {
-                Ok(true)
-            } else {
+            self.1.set(self.1.get() || !undisturbed);
+            if self.1.get() {
                 alarm.set(SystemTime::UNIX_EPOCH)
+            } else {
+                Ok(true)
             }
         });
         if let Err(error) = set {
@@ -58,6 +62,7 @@ impl Alarm {
             .0
             .async_io(tokio::io::Interest::READABLE, clock::Alarm::acknowledge)
             .await;
+        self.1.set(false);
     }
 }
 
@@ -105,57 +110,43 @@ impl Daemon {
 
         let (mut writes, mut prepared, mut notifications) = (Vec::new(), Vec::new(), Vec::new());
         for action in actions {
+            let mut is_lingering = false;
             match &action {
-                Action::Go(run) | Action::Wait(run) | Action::Record(run) | Action::Count(run) => {
-                    self.publish(Some(run), None)
-                }
-                Action::Note(change) => self.publish(None, Some(change)),
-                _ => {}
-            }
-            match action {
                 Action::Prepare(run, job) => {
-                    self.prepare(&run, &job);
+                    self.prepare(run, job);
                     prepared.push(run.id);
-                    writes.push(Write::Intent(run));
                 }
                 Action::Go(run) => {
-                    self.go(&run);
-                    if !self.is_quiet(&run) {
+                    self.publish(Some(run), None);
+                    self.go(run);
+                    if !self.is_quiet(run) {
                         Entry::new(Level::Info, format!("run {} started", run.id))
                             .job(&run.job)
                             .run(run.id.0)
                             .log();
                     }
-                    writes.push(Write::Started(run));
                 }
-                Action::Abort(id) => {
-                    self.runs.borrow_mut().remove(&id);
-                    writes.push(Write::Withdrawn(id));
+                Action::Abort(id) => drop(self.runs.borrow_mut().remove(id)),
+                Action::Wait(run) => _ = self.let_go(run),
+                Action::Cancel(id, reason) => self.cancel(*id, reason.clone()),
+                Action::Record(run) | Action::Count(run) => {
+                    self.take_note_of_end(run);
+                    is_lingering = self.let_go(run);
                 }
-                Action::Wait(run) => {
-                    self.runs.borrow_mut().remove(&run.id);
-                    self.run_ended.notify_waiters();
-                    writes.push(Write::Waiting(run));
+                Action::Notify(notification) if !self.is_worth_sending(notification) => continue,
+                Action::Notify(notification) => {
+                    notifications.push(Notification::clone(notification))
                 }
-                Action::Cancel(id, reason) => self.cancel(id, reason),
-                Action::Record(run) => writes.push(self.settle(run, false)),
-                Action::Count(run) => writes.push(self.settle(run, true)),
-                Action::Save(name, state) => writes.push(Write::State(name, state)),
-                Action::SaveFlow(id, flow) => writes.push(Write::Flow(id, flow)),
-                Action::Notify(notification) if self.is_worth_sending(&notification) => {
-                    writes.push(Write::Notification(
-                        notification.id,
-                        Some(notification.clone()),
-                    ));
-                    notifications.push(*notification);
+                Action::Spent(name) => {
+                    drop(spawn_local(Rc::clone(self).remove_spent(name.clone())))
                 }
-                Action::Notify(_) => {}
-                Action::Spent(name) => drop(spawn_local(Rc::clone(self).remove_spent(name))),
                 Action::Note(change) => {
-                    log_change(&change);
-                    writes.push(Write::Change(change));
+                    self.publish(None, Some(change));
+                    log_change(change);
                 }
+                Action::Save(..) | Action::SaveFlow(..) => {}
             }
+            writes.extend(to_write(action, is_lingering));
         }
         self.store.write(writes);
         notifications
@@ -173,8 +164,17 @@ impl Daemon {
         }
     }
 
-    /// The last word on a run.
-    fn settle(&self, run: Run, unlisted: bool) -> Write {
+    /// For a run that is going no more. Returns whether its background children live on.
+    fn let_go(&self, run: &Run) -> bool {
+        self.publish(Some(run), None);
+        self.run_ended.notify_waiters();
+        self.runs
+            .borrow_mut()
+            .remove(&run.id)
+            .is_some_and(|live| live.lingering)
+    }
+
+    fn take_note_of_end(&self, run: &Run) {
         let is_trouble = self
             .engine
             .borrow()
@@ -182,17 +182,10 @@ impl Daemon {
             .map_or(run.outcome.is_trouble(), |view| {
                 view.job.is_trouble(run.outcome, run.exit_code)
             });
-        if is_trouble || !self.is_quiet(&run) {
-            log_row(&run, is_trouble);
+        if is_trouble || !self.is_quiet(run) {
+            log_row(run, is_trouble);
         }
-        self.counters.borrow_mut().count(&run);
-        let live = self.runs.borrow_mut().remove(&run.id);
-        self.run_ended.notify_waiters();
-        Write::Finished(Row {
-            growing: live.is_some_and(|live| live.lingering),
-            unlisted,
-            ..run.into()
-        })
+        self.counters.borrow_mut().count(run);
     }
 
     /// Whether only trouble with the run is logged.
@@ -230,6 +223,30 @@ impl Daemon {
             result
         }
     }
+}
+
+/// What the store has to know of an action.
+pub(super) fn to_write(action: Action, is_lingering: bool) -> Option<Write> {
+    let finished = |run: Run, unlisted| {
+        Write::Finished(Row {
+            growing: is_lingering,
+            unlisted,
+            ..run.into()
+        })
+    };
+    Some(match action {
+        Action::Prepare(run, _) => Write::Intent(run),
+        Action::Go(run) => Write::Started(run),
+        Action::Abort(id) => Write::Withdrawn(id),
+        Action::Wait(run) => Write::Waiting(run),
+        Action::Record(run) => finished(run, false),
+        Action::Count(run) => finished(run, true),
+        Action::Save(name, state) => Write::State(name, state),
+        Action::SaveFlow(id, flow) => Write::Flow(id, flow),
+        Action::Notify(notification) => Write::Notification(notification.id, Some(notification)),
+        Action::Note(change) => Write::Change(change),
+        Action::Cancel(..) | Action::Spent(_) => return None,
+    })
 }
 
 fn log_row(run: &Run, is_trouble: bool) {

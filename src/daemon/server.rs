@@ -12,14 +12,17 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::task::spawn_local;
+use tokio::sync::MutexGuard;
+use tokio::task::{spawn_blocking, spawn_local};
 use tokio::time::{sleep, timeout};
 
-use super::Daemon;
-use super::callers::Seats;
-use crate::protocol::wire::{self, MAX_CALL, Reply};
+use super::ration::Ration;
+use super::startup::failed;
+use super::{Daemon, Part};
+use crate::log;
+use crate::protocol::wire::{self, MAX_CALL, Reply, USUAL_CALL};
 use crate::protocol::{self, Caller, Error, INTERFACE, Method};
-use crate::sys::{poll, socket};
+use crate::sys::{files, poll, socket};
 
 /// How long a connection may take over its next call.
 const IDLE: Duration = Duration::from_secs(300);
@@ -48,6 +51,54 @@ pub(super) fn listen(path: &Path) -> io::Result<UnixListener> {
     let listener = socket::with_address(path, |address| UnixListener::bind(address))?;
     fs::set_permissions(path, PermissionsExt::from_mode(0o666))?;
     Ok(listener)
+}
+
+/// A long call is parsed off the event loop. A user has one turn at those, which comes with the call.
+async fn read_call<'a>(
+    stream: &mut BufReader<UnixStream>,
+    ration: Option<&'a Ration>,
+) -> io::Result<(Call, Option<MutexGuard<'a, ()>>)> {
+    let (mut message, mut turn) = (Vec::new(), None);
+    stream
+        .take(USUAL_CALL as u64)
+        .read_until(0, &mut message)
+        .await?;
+    let is_long = message.len() == USUAL_CALL && message.last() != Some(&0);
+    if is_long {
+        if let Some(ration) = ration {
+            turn = Some(ration.long_call.lock().await);
+        }
+        stream
+            .take((MAX_CALL - USUAL_CALL) as u64)
+            .read_until(0, &mut message)
+            .await?;
+    }
+
+    let only_for_tables = turn.is_some();
+    let parse = move || {
+        let refused = |why: String| io::Error::new(io::ErrorKind::InvalidData, why);
+        let too_long = |limit| Err(refused(format!("a call can be at most {limit} bytes long")));
+        match message.split_last() {
+            Some((0, json)) => match serde_json::from_slice::<Call>(json) {
+                Ok(call)
+                    if only_for_tables && !call.method.ends_with(protocol::SetCrontab::NAME) =>
+                {
+                    too_long(USUAL_CALL)
+                }
+                parsed => parsed.map_err(|error| refused(format!("not a Varlink call: {error}"))),
+            },
+            _ if message.len() == MAX_CALL => too_long(MAX_CALL),
+            _ => Err(io::ErrorKind::UnexpectedEof.into()),
+        }
+    };
+    Ok((
+        if is_long {
+            spawn_blocking(parse).await?
+        } else {
+            parse()
+        }?,
+        turn,
+    ))
 }
 
 /// One call, and the way back to its caller.
@@ -131,13 +182,49 @@ impl Exchange<'_> {
 }
 
 impl Daemon {
-    pub(super) async fn serve(self: Rc<Self>, listener: UnixListener) {
-        let seats = Seats::default();
+    pub(super) fn open_door(self: &Rc<Self>, listener: UnixListener) {
+        let before = self
+            .door
+            .replace(Some(spawn_local(Rc::clone(self).serve(listener))));
+        before.iter().for_each(|task| task.abort());
+    }
+
+    /// Makes the socket again if someone has removed it, or all of its folder.
+    pub(super) fn mend_door(self: &Rc<Self>) {
+        let (layout, socket) = (&self.layout, self.layout.socket());
+        if socket.exists() || self.door.borrow().is_none() || self.engine.borrow().is_stopping() {
+            return;
+        }
+        let folders = [layout.records(), layout.lingering()]
+            .iter()
+            .try_for_each(|folder| files::make_folder(folder, 0o700));
+        let opened = folders.and_then(|()| listen(&socket)).map(|listener| {
+            log::warning(format!(
+                "{} was removed, and has been made again",
+                socket.display()
+            ));
+            let _ = fs::write(layout.boot_marker(), &self.boot);
+            self.open_door(listener);
+            // The new folder has to be watched.
+            drop(self.watcher.reload());
+        });
+        self.report(
+            Part::Socket,
+            opened
+                .err()
+                .map(failed(format_args!(
+                    "cannot listen on {}",
+                    socket.display()
+                )))
+                .into_iter()
+                .collect(),
+        );
+    }
+
+    async fn serve(self: Rc<Self>, listener: UnixListener) {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => drop(spawn_local(
-                    Rc::clone(&self).converse(stream, seats.clone()),
-                )),
+                Ok((stream, _)) => drop(spawn_local(Rc::clone(&self).admit(stream))),
                 // Out of descriptors, which ending runs will free.
                 Err(_) => sleep(Duration::from_millis(100)).await,
             }
@@ -145,44 +232,45 @@ impl Daemon {
         }
     }
 
-    async fn converse(self: Rc<Self>, mut stream: UnixStream, seats: Seats) -> io::Result<()> {
+    async fn admit(self: Rc<Self>, mut stream: UnixStream) -> io::Result<()> {
         let peer = stream.peer_cred()?;
         let admitted = async {
             Ok::<_, Error>((
-                seats.take(peer.uid())?,
+                self.seats.take(peer.uid())?,
                 self.identify(&stream, peer.uid(), peer.gid()).await?,
             ))
         };
-        let (_seat, caller) = match admitted.await {
-            Ok(admitted) => admitted,
-            Err(error) => return stream.write_all(&wire::frame(&error)?).await,
-        };
+        match admitted.await {
+            Ok((seat, caller)) => match seat.ration() {
+                Some(ration) => {
+                    ration
+                        .limit(self.converse(stream, caller, Some(ration)))
+                        .await
+                }
+                None => self.converse(stream, caller, None).await,
+            },
+            Err(error) => stream.write_all(&wire::frame(&error)?).await,
+        }
+    }
 
+    async fn converse(
+        self: &Rc<Self>,
+        stream: UnixStream,
+        caller: Caller,
+        ration: Option<&Ration>,
+    ) -> io::Result<()> {
         let mut stream = BufReader::with_capacity(1024, stream);
         loop {
-            let mut message = Vec::new();
-            timeout(
-                IDLE,
-                (&mut stream)
-                    .take(MAX_CALL as u64)
-                    .read_until(0, &mut message),
-            )
-            .await??;
-            let call = match message.split_last() {
-                Some((0, json)) => serde_json::from_slice(json)
-                    .map_err(|error| format!("not a Varlink call: {error}")),
-                _ if message.len() == MAX_CALL => {
-                    Err(format!("a call can be at most {MAX_CALL} bytes long"))
-                }
-                _ => return Ok(()),
-            };
-            let call: Call = match call {
-                Ok(call) => call,
-                Err(message) => {
+            let (call, _turn) = match timeout(IDLE, read_call(&mut stream, ration)).await? {
+                Ok(read) => read,
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                     return stream
-                        .write_all(&wire::frame(&Error::Refused { message })?)
+                        .write_all(&wire::frame(&Error::Refused {
+                            message: error.to_string(),
+                        })?)
                         .await;
                 }
+                Err(error) => return Err(error),
             };
 
             let mut exchange = Exchange {

@@ -135,7 +135,7 @@ async fn start(
     let first = updates.recv().await.ok_or("cannot read the job files")?;
 
     let boot = tree::boot();
-    let found = recovery::find(&layout, &boot, remembered.open_runs);
+    let found = recovery::find(&layout, &boot, now().wall, remembered.open_runs);
     let last_run = found
         .iter()
         .map(|found| found.id().0)
@@ -163,6 +163,8 @@ async fn start(
         counters: RefCell::default(),
         files_changed: tokio::sync::Notify::new(),
         adding: Default::default(),
+        door: RefCell::default(),
+        seats: Default::default(),
         watcher,
         loaded: RefCell::default(),
         troubles: RefCell::default(),
@@ -185,7 +187,7 @@ async fn start(
 
     // From here on, a daemon that is killed knows which jobs were in force.
     let _ = daemon.synced().await;
-    spawn_local(Rc::clone(&daemon).serve(listener));
+    daemon.open_door(listener);
     daemon.manager.ready(&daemon.status_line());
     let jobs = counted(daemon.engine.borrow().jobs().count(), "job");
     log::info(format!(
@@ -243,6 +245,7 @@ impl Daemon {
         while let Some(notice) = notices.recv().await {
             match notice {
                 Notice::Health(troubles) => self.report(Part::Store, troubles),
+                Notice::Behind => self.store_everything(),
                 Notice::Pauses(pauses) => self.decide(|engine, now| {
                     pauses
                         .into_iter()

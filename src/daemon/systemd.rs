@@ -2,6 +2,9 @@
 
 use std::cell::Cell;
 use std::collections::HashSet;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -16,6 +19,8 @@ use crate::text::{counted, printable};
 /// The status line follows a change after this long, so that a busy host does not flood PID 1.
 const STATUS_DELAY: Duration = Duration::from_millis(300);
 
+const PATIENCE: Duration = Duration::from_secs(5);
+
 pub(super) struct Manager {
     watchdog_interval: Option<Duration>,
     /// In uptime, which is what systemd measures.
@@ -24,9 +29,30 @@ pub(super) struct Manager {
     status_changed: Notify,
 }
 
+/// sd-notify's own `notify` would block for as long as the manager does not read.
 fn tell(states: &[NotifyState<'_>]) {
+    let Some(name) = std::env::var_os("NOTIFY_SOCKET") else {
+        return;
+    };
+    let send = || {
+        let address = name.as_bytes().strip_prefix(b"@").map_or_else(
+            || SocketAddr::from_pathname(&name),
+            SocketAddr::from_abstract_name,
+        )?;
+        let socket = UnixDatagram::unbound()?;
+        // These two come again anyway.
+        socket.set_nonblocking(matches!(
+            states,
+            [NotifyState::Status(_) | NotifyState::Watchdog]
+        ))?;
+        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.send_to_addr(
+            String::from_iter(states.iter().map(|state| format!("{state}\n"))).as_bytes(),
+            &address,
+        )
+    };
     // If the manager cannot be reached, there is nobody to tell that to either.
-    let _ = sd_notify::notify(states);
+    let _ = send();
 }
 
 impl Manager {

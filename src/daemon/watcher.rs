@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 
 use crate::protocol::ReloadReply;
 use crate::source::{Catalog, Interest, Scan};
+use crate::sys::files;
 
 /// Tools change files in several steps, so a scan waits for this much quiet, but not for ever.
 const QUIET: Duration = Duration::from_millis(25);
@@ -97,7 +98,13 @@ fn serve(
             }
         });
         is_first = false;
-        let (wants_retry, is_dated) = (scan.interest.retry, scan.interest.is_dated);
+        let interest = &scan.interest;
+        let has_to_poll = interest
+            .folders
+            .iter()
+            .any(|folder| files::changes_unseen(folder))
+            || files::is_any_mounted(|file| interest.covers(file));
+        let (wants_retry, is_dated) = (interest.retry || has_to_poll, interest.is_dated);
         let watch_error = watches
             .follow(std::mem::take(&mut scan.interest))
             .err()
@@ -207,15 +214,9 @@ impl Watches {
         let (interest, nudge) = (Arc::clone(&self.interest), self.nudge.clone());
         let handle = move |event: notify::Result<notify::Event>| {
             let interest = interest.lock().unwrap_or_else(PoisonError::into_inner);
-            let matters = |path: &PathBuf| {
-                interest.entries.contains(path)
-                    || path
-                        .ancestors()
-                        .take(2)
-                        .any(|folder: &Path| interest.folders.contains(folder))
-            };
+
             if event.map_or(true, |event| {
-                event.need_rescan() || event.paths.iter().any(matters)
+                event.need_rescan() || event.paths.iter().any(|path| interest.covers(path))
             }) {
                 let _ = nudge.send(Nudge::Changed);
             }

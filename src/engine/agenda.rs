@@ -12,7 +12,7 @@ const LEAD: Duration = Duration::from_millis(500);
 const LEAD_PER_RUN: Duration = Duration::from_millis(4);
 /// How long before its due time a prepared run is told to go. Its process sleeps the rest, so the
 /// start waits for one timer and for nothing that the daemon does.
-const HEAD_START: Duration = Duration::from_millis(5);
+const HEAD_START: Duration = Duration::from_millis(20);
 /// What each run that is near adds to that, since each has to be told.
 const HEAD_START_PER_RUN: Duration = Duration::from_micros(40);
 pub(super) const LONGEST_HEAD_START: Duration = Duration::from_millis(100);

@@ -8,9 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Engine, Now};
-use crate::job::{Job, JobName, Limits};
+use crate::job::{Job, JobName, Limits, Run};
 use crate::schedule::Timestamp;
 
+/// Of one user's own jobs. Each takes a process of root's, a record and two descriptors.
+const PER_USER: u64 = 1000;
 const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -18,6 +20,8 @@ pub(super) struct Capacity {
     limits: Limits,
     /// The uptime of the last second's starts: root's, and everyone's.
     starts: [VecDeque<Duration>; 2],
+    /// How many runs each user has that are prepared or going.
+    of_user: BTreeMap<u32, u64>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +29,7 @@ pub(super) enum Resource {
     Pool(Arc<str>),
     /// For root's runs, or for users'.
     Host(usize),
+    User(u32),
 }
 
 /// What a run has to wait for, and when that may end by itself.
@@ -77,6 +82,13 @@ impl Capacity {
                 until: None,
             });
         }
+        if let Some(uid) = job.source().owner.filter(|_| self.is_used_up_by(job)) {
+            return Some(Shortage {
+                of: Resource::User(uid),
+                reason: format!("its user has {PER_USER} runs going"),
+                until: None,
+            });
+        }
         let of_host = |limit: &str, until| Shortage {
             of: Resource::Host(class),
             reason: format!("the host is at its `{limit}`"),
@@ -103,6 +115,21 @@ impl Capacity {
             "max_starts_per_second",
             Some(now.wall + left + Timestamp::TICK),
         ))
+    }
+
+    pub fn is_used_up_by(&self, job: &Job) -> bool {
+        job.source()
+            .owner
+            .and_then(|uid| self.of_user.get(&uid))
+            .is_some_and(|count| *count >= PER_USER)
+    }
+
+    /// Call this with 1 when a run comes to be prepared or going, and with -1 when it no longer is.
+    pub fn count(&mut self, run: &Run, step: i64) {
+        if let Some(uid) = run.owner.filter(|_| is_users(run.owner)) {
+            let count = self.of_user.entry(uid).or_default();
+            *count = count.saturating_add_signed(step);
+        }
     }
 
     pub fn count_start(&mut self, now: Now, owner: Option<u32>) {

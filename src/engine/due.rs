@@ -191,6 +191,48 @@ impl Engine {
         self.leave_out(now, name, missed);
     }
 
+    /// Accounts for the due times between a stored mark and a run that only its record tells of.
+    /// `times` are those of the schedule that the mark was for.
+    pub(super) fn write_off_gap(
+        &mut self,
+        name: &JobName,
+        times: (u64, u64),
+        after: Timestamp,
+        before: Timestamp,
+    ) {
+        let view = self
+            .job(name)
+            .filter(|view| view.state.timetable == times.0 && times.1 != 0);
+        let reason = "the daemon ended before it could store why this did not run";
+        let gap = view.and_then(|view| {
+            view.stretch(after, before - Timestamp::TICK, Outcome::Missed, reason)
+        });
+        if let Some(gap) = gap {
+            let row = self.row_for(name, gap);
+            self.actions.push(Action::Record(row));
+        }
+    }
+
+    fn row_for(
+        &mut self,
+        name: &JobName,
+        Stretch {
+            first,
+            last,
+            count,
+            outcome,
+            reason,
+        }: Stretch,
+    ) -> Run {
+        Run {
+            count,
+            last_due: (count > 1).then_some(last),
+            ..self
+                .new_run(name, Cause::Schedule, first)
+                .with_outcome(outcome, reason)
+        }
+    }
+
     fn leave_out(&mut self, now: Now, name: &JobName, stretch: Option<Stretch>) {
         let Some(row) = stretch.map(|stretch| self.add_to_history(now, name, stretch)) else {
             return;
@@ -207,23 +249,21 @@ impl Engine {
     }
 
     /// Joins the stretch to the job's newest row if that has the same reason.
-    fn add_to_history(
-        &mut self,
-        now: Now,
-        name: &JobName,
-        Stretch {
+    fn add_to_history(&mut self, now: Now, name: &JobName, stretch: Stretch) -> Run {
+        let Stretch {
             first,
             last,
             count,
             outcome,
-            reason,
-        }: Stretch,
-    ) -> Run {
+            ..
+        } = stretch;
         self.update(name, |state| {
             (state.mark, state.idle_since) = (last, Some(now.wall))
         });
         let continues = |row: &Run| {
-            row.outcome == outcome && row.reason.as_ref() == Some(&reason) && row.due < first
+            row.outcome == outcome
+                && row.reason.as_ref() == Some(&stretch.reason)
+                && row.due < first
         };
         if let Some(row) = self.stretches.get_mut(name).filter(|row| continues(row)) {
             (row.count, row.last_due) = (row.count + count, Some(last));
@@ -231,13 +271,7 @@ impl Engine {
             return row.clone();
         }
 
-        let row = Run {
-            count,
-            last_due: (count > 1).then_some(last),
-            ..self
-                .new_run(name, Cause::Schedule, first)
-                .with_outcome(outcome, reason)
-        };
+        let row = self.row_for(name, stretch);
         let job = self.definition(name);
         self.record(&row, job.as_ref());
         self.stretches.remove(name);

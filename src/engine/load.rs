@@ -13,29 +13,29 @@ use crate::schedule::{Timeline, Timestamp};
 impl Engine {
     /// `former` are definitions that the last daemon had, and that may have changed since.
     pub(super) fn load_first(&mut self, now: Now, former: &[Job], jobs: Vec<Job>) {
-        let current: BTreeMap<_, _> = jobs
-            .iter()
-            .filter(|_| !former.is_empty())
-            .map(|job| (job.name(), times(job)))
-            .collect();
-        for job in former
-            .iter()
-            .filter(|job| current.get(job.name()) != Some(&times(job)))
-        {
-            let Some(slot) = self
-                .slots
-                .get_mut(job.name())
-                .filter(|slot| slot.state.times() == Some(times(job)))
-            else {
-                continue;
-            };
-            slot.job = Some(job.clone());
-            self.write_off(now, job.name());
-            self.slots
-                .entry(job.name().clone())
-                .and_modify(|slot| slot.job = None);
+        let mut former: BTreeMap<&JobName, &Job> =
+            former.iter().map(|job| (job.name(), job)).collect();
+        for job in jobs {
+            let (old, new) = (former.remove(job.name()), times(&job));
+            if let Some(stored) = self
+                .stored_times(job.name())
+                .filter(|stored| *stored != new)
+            {
+                // If the host's zone has changed, no old definition gives the old times. The new one is nearest.
+                let nearest = old
+                    .filter(|old| times(old) == stored)
+                    .or((stored.0 == new.0).then_some(&job));
+                nearest
+                    .into_iter()
+                    .for_each(|job| self.write_off_as(now, job));
+            }
+            self.put(now, job);
         }
-        jobs.into_iter().for_each(|job| self.put(now, job));
+        for job in former.into_values() {
+            if self.stored_times(job.name()) == Some(times(job)) {
+                self.write_off_as(now, job);
+            }
+        }
 
         let absent = self
             .slots
@@ -51,6 +51,20 @@ impl Engine {
             .map(|view| Action::Spent(view.job.name().clone()))
             .collect();
         self.actions.extend(spent);
+    }
+
+    fn stored_times(&self, name: &str) -> Option<(u64, u64)> {
+        self.slots.get(name)?.state.times()
+    }
+
+    fn write_off_as(&mut self, now: Now, job: &Job) {
+        self.slots
+            .entry(job.name().clone())
+            .and_modify(|slot| slot.job = Some(job.clone()));
+        self.write_off(now, job.name());
+        self.slots
+            .entry(job.name().clone())
+            .and_modify(|slot| slot.job = None);
     }
 
     /// Puts a new or changed job in force. A run that is going keeps the definition that it has.

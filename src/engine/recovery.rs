@@ -65,17 +65,25 @@ impl Engine {
         }
         waiting.into_iter().for_each(|run| self.enqueue(run));
 
-        for run in going.iter().chain(&ended) {
-            let is_first = matches!(run.cause, Cause::Schedule | Cause::CatchUp)
-                && run.attempt == 1
-                && run.queued.is_none();
+        let (mut begun, mut gaps) = (Vec::from_iter(going.iter().chain(&ended)), Vec::new());
+        begun.sort_by_key(|run| run.due);
+        for run in begun {
+            let is_first =
+                matches!(run.cause, Cause::Schedule | Cause::CatchUp) && run.attempt == 1;
             self.update(&run.job, |state| {
-                state.mark = if is_first {
-                    state.mark.max(run.due)
-                } else {
-                    state.mark
+                // One that has waited may be from before the clock was set back.
+                if is_first && state.mark < run.due && (run.queued.is_none() || run.due <= now.wall)
+                {
+                    gaps.push((
+                        run.job.clone(),
+                        (state.timetable, state.placement),
+                        state.mark,
+                        run.due,
+                    ));
+                    state.mark = run.due;
                 }
             });
+            self.capacity.count(run, 1);
             self.running.insert(
                 key(run),
                 Run {
@@ -88,10 +96,29 @@ impl Engine {
         self.inherited = self.active().filter_map(follow_up).collect();
 
         self.load_first(now, &former, jobs);
+        gaps.into_iter().for_each(|(name, times, after, before)| {
+            self.write_off_gap(&name, times, after, before)
+        });
         ended.sort_by_key(|run| run.id);
         ended.into_iter().for_each(|run| self.finish(now, run));
         self.inherited.clear();
         self.settle_due_times(now, Lapse::Downtime);
+    }
+
+    /// Has all that the next daemon needs stored again, but for the runs that are prepared or going.
+    pub fn save_everything(&mut self) {
+        self.actions.extend(
+            self.slots
+                .iter()
+                .map(|(name, slot)| Action::Save(name.clone(), Some(slot.state.clone()))),
+        );
+        self.actions.extend(
+            self.workflows
+                .flows
+                .iter()
+                .map(|(id, flow)| Action::SaveFlow(*id, Some(flow.clone()))),
+        );
+        self.queue.unsaved.extend(self.queue.runs.keys().cloned());
     }
 
     pub(super) fn has_inherited(&self, run: &Run) -> bool {

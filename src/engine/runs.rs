@@ -15,7 +15,7 @@ impl Engine {
     pub(super) fn prepare(&mut self, name: &JobName, due: Timestamp) {
         let Some(job) = self
             .job(name)
-            .filter(|view| view.can_be_prepared(due))
+            .filter(|view| view.can_be_prepared(due) && !self.capacity.is_used_up_by(view.job))
             .map(|view| view.job.clone())
         else {
             return;
@@ -23,15 +23,16 @@ impl Engine {
         let mut run = self.new_run(name, Cause::Schedule, due);
         self.workflows.enrol(&mut run);
         self.actions.push(Action::Prepare(run.clone(), job.clone()));
+        self.capacity.count(&run, 1);
         self.prepared.insert(name.clone(), (run, job));
     }
 
     pub(super) fn abort(&mut self, name: &JobName) {
-        self.actions.extend(
-            self.prepared
-                .remove(name)
-                .map(|(run, _)| Action::Abort(run.id)),
-        );
+        if let Some((run, _)) = self.prepared.remove(name) {
+            self.capacity.count(&run, -1);
+            self.queue.is_stale = true;
+            self.actions.push(Action::Abort(run.id));
+        }
     }
 
     pub(super) fn start_prepared(&mut self, now: Now, name: &JobName) {
@@ -65,6 +66,7 @@ impl Engine {
             ..run
         };
         load.add(run.owner, run.pool.as_ref());
+        self.capacity.count(&run, 1);
         self.capacity.count_start(now, run.owner);
         self.actions.push(Action::Prepare(run.clone(), job.clone()));
         self.go(now, run, &job);
@@ -89,7 +91,10 @@ impl Engine {
 
     /// A run has ended, as `run` says. The outcome `Queued` means that its condition was not met.
     pub fn finish(&mut self, now: Now, run: Run) {
-        self.running.remove(&key(&run));
+        self.running
+            .remove(&key(&run))
+            .iter()
+            .for_each(|run| self.capacity.count(run, -1));
         let was_cancelled = self.queue.cancelled.remove(&run.id);
         let job = self.definition(&run.job).filter(|_| !was_cancelled);
         match run.outcome {

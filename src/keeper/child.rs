@@ -273,13 +273,13 @@ impl Child<'_> {
             _ => "",
         };
         let reason = format!(
-            "cannot run {}: {}{hint}",
+            "cannot run {:.1000}: {}{hint}",
             program.path.to_string_lossy(),
             error.desc()
         );
         Err(Failure {
-            reason,
             exit_code: Some(if error == Errno::ENOENT { 127 } else { 126 }),
+            ..reason.into()
         })
     }
 }
@@ -343,9 +343,9 @@ pub(super) fn invocations(
 
 /// Searches the job's own `PATH`, as its user and from its directory.
 fn find_program(name: &Text, variables: &Variables) -> Result<PathBuf, Failure> {
-    let not_found = |reason| Failure {
-        reason,
+    let not_found = |reason: String| Failure {
         exit_code: Some(127),
+        ..reason.into()
     };
     let program = Path::new(name.as_os_str());
     if name.as_bytes().contains(&b'/') {
@@ -358,5 +358,5 @@ fn find_program(name: &Text, variables: &Variables) -> Result<PathBuf, Failure> 
     let mut candidates = std::env::split_paths(path).map(|folder| folder.join(program));
     let found =
         candidates.find(|file| file.is_file() && unistd::access(file, AccessFlags::X_OK).is_ok());
-    found.ok_or_else(|| not_found(format!("command not found on the job's PATH: {name}")))
+    found.ok_or_else(|| not_found(format!("command not found on the job's PATH: {name:.1000}")))
 }

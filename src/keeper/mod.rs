@@ -35,7 +35,6 @@ pub use spec::{Cron, EnvFile, Limit, Mail, Spec, Unit};
 use self::cron_log::CronLog;
 use self::session::Pam;
 use crate::sys::accounts::Identity;
-use crate::sys::process;
 use crate::sys::tree::ProcessId;
 
 /// How long looking up the user and setting up the process may take, in seconds.
@@ -54,12 +53,11 @@ fn keep(
     identity: &Identity,
     is_in_crowd: bool,
 ) -> Result<(), Failure> {
-    process::set_ignored(Signal::SIGCHLD, false);
     unistd::setsid()
         .and_then(|_| prctl::set_child_subreaper(true))
         .map_err(Failure::at("cannot set up the keeper"))?;
 
-    let pam = Pam::open(spec, &identity.name)?;
+    let pam = Pam::open(spec, record, identity)?;
     let (output, job_output) = child::pipe_for(identity)?;
     let mut watch = watch::Watch::new(spec, record, output)?;
 

@@ -11,6 +11,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use nix::sys::signal::Signal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -37,9 +38,16 @@ struct Header<R, S> {
 pub enum Entry {
     Started(Start),
     Revoked,
-    Cancel { reason: String },
-    Unmet { reason: String },
+    Cancel {
+        reason: String,
+    },
+    Unmet {
+        reason: String,
+    },
     Failed(Failure),
+    /// The name service did not answer, and the local files stood in for it.
+    LocalAccount,
+    InPam(bool),
     Ended(Ending),
 }
 
@@ -57,6 +65,9 @@ pub struct Failure {
     pub reason: String,
     /// What a shell would exit with, where it has a code for this.
     pub exit_code: Option<i32>,
+    /// The host is out of processes, descriptors or memory, which can pass.
+    #[serde(default)]
+    pub is_shortage: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -92,6 +103,9 @@ pub struct Status {
     /// Why its condition kept the command from being run.
     pub unmet: Option<String>,
     pub failure: Option<Failure>,
+    pub has_local_account: bool,
+    /// A keeper has called PAM and not come back.
+    pub in_pam: bool,
     pub ending: Option<Ending>,
 }
 
@@ -104,7 +118,19 @@ impl Status {
 impl Failure {
     /// For `map_err`.
     pub fn at<E: Into<io::Error>>(what: impl std::fmt::Display) -> impl FnOnce(E) -> Self {
-        move |error| format!("{what}: {}", sys::describe(&error.into())).into()
+        move |error| {
+            let error = error.into();
+            let is_shortage = matches!(
+                error.raw_os_error(),
+                Some(
+                    libc::EAGAIN | libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ETOOMANYREFS
+                )
+            );
+            Self {
+                is_shortage,
+                ..format!("{what}: {}", sys::describe(&error)).into()
+            }
+        }
     }
 }
 
@@ -113,6 +139,7 @@ impl From<String> for Failure {
         Self {
             reason,
             exit_code: None,
+            is_shortage: false,
         }
     }
 }
@@ -203,6 +230,8 @@ impl Record {
                 // An earlier failure was that of a try which has been repeated.
                 Entry::Started(start) => (status.started, status.failure) = (Some(start), None),
                 Entry::Revoked => {}
+                Entry::LocalAccount => status.has_local_account = true,
+                Entry::InPam(is_in) => status.in_pam = is_in,
                 Entry::Cancel { reason } => status.cancel = status.cancel.or(Some(reason)),
                 Entry::Unmet { reason } => status.unmet = Some(reason),
                 Entry::Failed(failure) => status.failure = Some(failure),
@@ -217,14 +246,15 @@ impl Record {
         if self.status().cancel.is_none() {
             let _ = self.append(&Entry::Cancel { reason });
         }
-        self.status()
-            .started
-            .iter()
-            .for_each(|start| start.keeper.signal(super::DOORBELL));
+        self.status().started.iter().for_each(|start| {
+            [super::DOORBELL, Signal::SIGCONT]
+                .into_iter()
+                .for_each(|signal| start.keeper.signal(signal))
+        });
     }
 
     /// The copy comes first: once the result is in the record, a daemon may clear both away.
-    pub(super) fn end(&self, ending: Ending, copy: Option<&PathBuf>) {
+    pub(crate) fn end(&self, ending: Ending, copy: Option<&PathBuf>) {
         let entry = Entry::Ended(ending);
         let write_copy = |path| {
             let mut file = File::options()

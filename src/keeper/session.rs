@@ -1,17 +1,22 @@
 //! A run's PAM session, which the keeper opens and closes around the job.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Uid;
 
-use super::{Spec, within_setup_limit};
+use super::{Entry, Record, Spec, within_setup_limit};
 use crate::log::syslog;
+use crate::sys::accounts::Identity;
+use crate::sys::clock;
 use crate::sys::pam::{self, Session};
 use crate::sys::process::RESOURCES;
 
 const LOG_PATIENCE: Duration = Duration::from_millis(100);
+
+/// A keeper that gets here later than this before the due time has been told to go already.
+const HEAD_START: Duration = Duration::from_millis(100);
 
 pub(super) struct Pam {
     pub session: Session,
@@ -38,8 +43,9 @@ impl Pam {
         }
     }
 
-    pub fn open(spec: &Spec, user: &str) -> Result<Option<Self>, String> {
-        if !is_wanted(spec) {
+    /// Once PAM has hung or crashed, root's job goes without: there is nothing that PAM could keep from root.
+    pub fn open(spec: &Spec, record: &Record, identity: &Identity) -> Result<Option<Self>, String> {
+        if !is_wanted(spec) || (identity.uid.is_root() && record.status().in_pam) {
             return Ok(None);
         }
 
@@ -49,8 +55,16 @@ impl Pam {
             .collect();
 
         pam::set_module_log(syslog::is_stalled(LOG_PATIENCE));
-        let session = within_setup_limit(|| Session::open(user, own_folder(spec).as_deref()))?;
-        Ok(session.map(|session| Self { session, limits }))
+        // What pam_time has refused ahead of time is asked again, and has to be asked at the due time.
+        spec.due
+            .into_iter()
+            .filter(|due| *due < SystemTime::now() + HEAD_START)
+            .for_each(clock::sleep_the_moment_until);
+        let _ = record.append(&Entry::InPam(true));
+        let session =
+            within_setup_limit(|| Session::open(&identity.name, own_folder(spec).as_deref()));
+        let _ = record.append(&Entry::InPam(false));
+        Ok(session?.map(|session| Self { session, limits }))
     }
 
     /// Call this once the job has inherited the user's limits.

@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 /// The longest call, in bytes: room for a user's table and the one that it replaces, in Base64.
 pub const MAX_CALL: usize = 3 << 20;
+/// The longest of any other call, unless it is root's.
+pub const USUAL_CALL: usize = 128 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Call<P> {

@@ -15,7 +15,7 @@ use super::reader::Reader;
 use super::spool::Spool;
 use super::takeover::Takeover;
 use super::tracked::{Tracked, Verdict};
-use super::{GoodCopies, Interest, Scan, dialect};
+use super::{GoodCopies, GoodCopy, Interest, Scan, dialect};
 use crate::config::HostSettings;
 use crate::crontab::Succession;
 use crate::job::{Diagnostic, Dialect, Job, JobName, Severity};
@@ -24,6 +24,8 @@ use crate::schedule::{Zone, Zones};
 use crate::sys::trust::{self, Guide};
 
 pub(super) const HOST_KEY: &str = "cronward.toml";
+/// What the places start with in which `successions` are stored.
+const MISSING_LINES: &str = "missing:";
 const HESITATION: Duration = Duration::from_millis(500);
 
 pub struct Catalog {
@@ -73,6 +75,15 @@ impl Catalog {
                 })
             });
 
+        let stored = copies.extract_if(|place, _| place.starts_with(MISSING_LINES));
+        let successions = stored
+            .filter_map(|(place, copy)| {
+                Some((
+                    place[MISSING_LINES.len()..].into(),
+                    serde_json::from_slice(&copy.text).ok()?,
+                ))
+            })
+            .collect();
         let holidays = Holidays::remembered(&mut copies);
         let settings = settings(&host);
         let dialect = dialect(&reader.layout, &settings);
@@ -90,7 +101,7 @@ impl Catalog {
             host,
             files,
             holidays,
-            successions: HashMap::new(),
+            successions,
             takeover: Takeover::default(),
             dialect,
             basis: None,
@@ -319,7 +330,13 @@ impl Catalog {
                 .unwrap_or_default();
             scan.removed
                 .extend(old_jobs.iter().map(|job| job.name().clone()));
-            let mut succession = self.successions.remove(&place).unwrap_or_default();
+            let succession = self.successions.remove(&place);
+            scan.copies.extend(
+                succession
+                    .iter()
+                    .map(|_| (format!("{MISSING_LINES}{place}"), None)),
+            );
+            let mut succession = succession.unwrap_or_default();
             if let (Verdict::Replace(new, _), false) = (
                 &verdict,
                 (old_jobs.is_empty() && !succession.misses_lines()) || is_toml(&place),
@@ -327,11 +344,19 @@ impl Catalog {
                 let mut problems = file.diagnostics.iter();
                 let has_bad_lines = problems.any(|problem| problem.severity == Severity::Error);
                 scan.successors.extend(succession.next(
-                    &old_jobs.unpack(),
-                    &new.content.jobs.unpack(),
+                    &old_jobs,
+                    &new.content.jobs,
                     has_bad_lines,
                 ));
                 if succession.misses_lines() {
+                    let copy = GoodCopy {
+                        path: PathBuf::new(),
+                        text: serde_json::to_vec(&succession).unwrap_or_default(),
+                        owner: None,
+                        has_other_names: false,
+                    };
+                    scan.copies
+                        .push((format!("{MISSING_LINES}{place}"), Some(copy)));
                     self.successions.insert(place.clone(), succession);
                 }
             }
@@ -393,6 +418,8 @@ impl Catalog {
             paths.extend(["/etc/passwd", "/etc/group"].map(Path::new));
             interest.retry = true;
         }
+        // The daemon makes its socket again if that is removed.
+        interest.entries.insert(self.reader.layout.socket());
         for path in paths {
             interest.add(trust::follow(path, self.reader.layout.root()).entries);
         }

@@ -23,7 +23,7 @@ mod tracked;
 mod trial;
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use catalog::Catalog;
@@ -94,6 +94,16 @@ pub struct Interest {
     pub retry: bool,
     /// What is found depends on the date.
     pub is_dated: bool,
+}
+
+impl Interest {
+    pub fn covers(&self, path: &Path) -> bool {
+        self.entries.contains(path)
+            || path
+                .ancestors()
+                .take(2)
+                .any(|folder| self.folders.contains(folder))
+    }
 }
 
 pub fn host_id() -> HostId {

@@ -12,7 +12,7 @@ use crate::sys::{self, files};
 
 /// The write-ahead log is folded back at half this size and then reused, so with this much set
 /// aside, a full disk still takes intents and results.
-const LOG_RESERVE: u64 = 2 << 20;
+pub(super) const LOG_RESERVE: u64 = 2 << 20;
 
 pub(super) struct Format {
     pub file: &'static str,
@@ -28,10 +28,13 @@ pub(super) struct Database {
     format: &'static Format,
     pub path: PathBuf,
     connection: Option<Connection>,
+    has_failed: bool,
     /// The file was made by this process.
     pub is_new: bool,
     /// Where a damaged file went.
     pub set_aside: Option<PathBuf>,
+    /// That has happened since this was last cleared.
+    pub is_behind: bool,
 }
 
 enum Error {
@@ -51,12 +54,15 @@ impl Database {
             format,
             path: folder.join(format.file),
             connection: None,
+            has_failed: false,
             is_new: false,
             set_aside: None,
+            is_behind: false,
         }
     }
 
-    /// Runs `work`, opening the file if need be. A damaged file is set aside, and `work` gets a new one.
+    /// Runs `work`, opening the file if need be. A damaged file is set aside, and `work` gets its
+    /// copy or else a new one.
     pub fn with<T>(
         &mut self,
         mut work: impl FnMut(&mut Connection) -> rusqlite::Result<T>,
@@ -68,16 +74,47 @@ impl Database {
                 .map_or_else(|| database.open(), Ok)?;
             Ok(work(database.connection.insert(connection))?)
         };
-        let result = match attempt(self) {
-            Err(Error::Sqlite(error)) if is_damage(&error) => {
-                self.put_aside().and_then(|()| attempt(self))
+        let mut result = attempt(self);
+        // The copy can be damaged too.
+        for _ in 0..2 {
+            if matches!(&result, Err(Error::Sqlite(error)) if is_damage(error)) {
+                result = self.put_aside().and_then(|()| attempt(self));
             }
-            result => result,
-        };
+        }
         result.map_err(|error| match error {
             Error::Sqlite(error) => format!("{}: {error}", self.path.display()),
             Error::Other(message) => format!("{}: {message}", self.path.display()),
         })
+    }
+
+    /// With its log and its copy.
+    pub fn disk_bytes(&self) -> u64 {
+        LOG_RESERVE
+            + [&self.path, &self.copy_path()]
+                .iter()
+                .filter_map(|path| path.metadata().ok())
+                .map(|file| file.len())
+                .sum::<u64>()
+    }
+
+    pub fn copy_path(&self) -> PathBuf {
+        with_suffix(&self.path, ".copy")
+    }
+
+    /// The newest damaged file that nobody has removed, whichever daemon set it aside.
+    pub fn find_set_aside(&self) -> Option<PathBuf> {
+        let prefix = format!("{}.damaged-", self.format.file);
+        let is_one = |path: &PathBuf| {
+            path.file_name()
+                .and_then(|name| name.to_str()?.strip_prefix(&prefix))
+                .is_some_and(|time| time.parse::<u64>().is_ok())
+        };
+        fs::read_dir(self.path.parent()?)
+            .ok()?
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(is_one)
+            .max()
     }
 
     /// Drops the pages that SQLite has cached. The kernel has them too.
@@ -87,9 +124,23 @@ impl Database {
             .for_each(|connection| drop(connection.release_memory()));
     }
 
-    /// The next use opens the file afresh, which is how a read-only one becomes writable again.
-    pub fn disconnect(&mut self) {
-        self.connection = None;
+    /// After a failure the next use opens the file afresh, which is how a read-only one becomes writable again.
+    pub fn write(
+        &mut self,
+        mut work: impl FnMut(&mut Connection) -> rusqlite::Result<()>,
+    ) -> Result<(), String> {
+        let has_failed = self.has_failed;
+        let result = self.with(|connection| {
+            // After a failed sync the log can have a hole that only the disk knows of. Nothing may come to lie behind it.
+            if has_failed {
+                connection
+                    .execute_batch("PRAGMA synchronous = FULL; PRAGMA wal_checkpoint(RESTART)")?;
+            }
+            work(connection)
+        });
+        self.has_failed = result.is_err();
+        self.connection.take_if(|_| result.is_err());
+        result
     }
 
     fn open(&mut self) -> Result<Connection, Error> {
@@ -99,6 +150,10 @@ impl Database {
             .create_new(true)
             .mode(0o600)
             .open(&self.path);
+        // SQLite would take a file that has lost all of its content for a new one.
+        if self.path.metadata().is_ok_and(|file| file.len() == 0) && self.copy_path().exists() {
+            self.put_aside()?;
+        }
         let connection = Connection::open(&self.path)?;
         // Closing would delete the log, and with it the room that is set aside.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
@@ -149,11 +204,11 @@ impl Database {
     }
 
     fn put_aside(&mut self) -> Result<(), Error> {
-        self.disconnect();
+        self.connection = None;
         let time = SystemTime::now()
             .duration_since(UNIX_EPOCH)
             .unwrap_or_default()
-            .as_millis();
+            .as_micros();
         let aside = with_suffix(&self.path, &format!(".damaged-{time}"));
         let failed = |error| {
             Error::Other(format!(
@@ -165,7 +220,8 @@ impl Database {
             let _ = fs::rename(with_suffix(&self.path, suffix), with_suffix(&aside, suffix));
         }
         fs::rename(&self.path, &aside).map_err(failed)?;
-        self.set_aside = Some(aside);
+        let _ = fs::rename(self.copy_path(), &self.path);
+        (self.set_aside, self.is_behind) = (Some(aside), true);
         Ok(())
     }
 }

@@ -161,37 +161,53 @@ pub(super) fn last_run(connection: &Connection) -> Result<u64> {
     connection.query_one("SELECT coalesce(max(id), 0) FROM run", [], |row| row.get(0))
 }
 
+/// This and the next read the whole table.
+pub(super) fn open_runs(connection: &Connection) -> Result<Vec<Run>> {
+    let sql = format!("SELECT {RUN_COLUMNS} FROM run WHERE outcome IN ('queued', 'running')");
+    connection.prepare(&sql)?.query_map([], read_run)?.collect()
+}
+
+pub(super) fn newest_due_times(connection: &Connection) -> Result<BTreeMap<JobName, Timestamp>> {
+    let sql = "SELECT job, max(coalesce(last_due, due)) FROM run WHERE cause IN ('schedule', 'catch_up') GROUP BY job";
+    connection
+        .prepare(sql)?
+        .query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?
+        .collect()
+}
+
 pub(super) fn runs(connection: &Connection, filter: &Filter) -> Result<Vec<Run>> {
-    select(connection, filter, "run", RUN_COLUMNS, |row| {
-        Ok(Run {
-            id: RunId(row.get(0)?),
-            job: row.get(1)?,
-            owner: row.get(2)?,
-            cause: row.get::<_, Word<_>>(3)?.0,
-            due: row.get(4)?,
-            started: row.get(5)?,
-            ended: row.get(6)?,
-            attempt: row.get(7)?,
-            outcome: row.get::<_, Word<_>>(8)?.0,
-            exit_code: row.get(9)?,
-            signal: row.get(10)?,
-            reason: row.get(11)?,
-            count: row.get(12)?,
-            last_due: row.get(13)?,
-            by: row.get(14)?,
-            cpu_seconds: row.get(15)?,
-            peak_memory_bytes: row.get(16)?,
-            output_bytes: row.get(17)?,
-            forced: row.get(18)?,
-            nominal: row.get(19)?,
-            workflow: row.get::<_, Option<u64>>(20)?.map(RunId),
-            parent: row.get::<_, Option<u64>>(21)?.map(RunId),
-            retry: row.get::<_, Option<u64>>(22)?.map(RunId),
-            queued: row.get(23)?,
-            not_before: row.get(24)?,
-            unmet_since: row.get(25)?,
-            pool: row.get(26)?,
-        })
+    select(connection, filter, "run", RUN_COLUMNS, read_run)
+}
+
+fn read_run(row: &rusqlite::Row<'_>) -> Result<Run> {
+    Ok(Run {
+        id: RunId(row.get(0)?),
+        job: row.get(1)?,
+        owner: row.get(2)?,
+        cause: row.get::<_, Word<_>>(3)?.0,
+        due: row.get(4)?,
+        started: row.get(5)?,
+        ended: row.get(6)?,
+        attempt: row.get(7)?,
+        outcome: row.get::<_, Word<_>>(8)?.0,
+        exit_code: row.get(9)?,
+        signal: row.get(10)?,
+        reason: row.get(11)?,
+        count: row.get(12)?,
+        last_due: row.get(13)?,
+        by: row.get(14)?,
+        cpu_seconds: row.get(15)?,
+        peak_memory_bytes: row.get(16)?,
+        output_bytes: row.get(17)?,
+        forced: row.get(18)?,
+        nominal: row.get(19)?,
+        workflow: row.get::<_, Option<u64>>(20)?.map(RunId),
+        parent: row.get::<_, Option<u64>>(21)?.map(RunId),
+        retry: row.get::<_, Option<u64>>(22)?.map(RunId),
+        queued: row.get(23)?,
+        not_before: row.get(24)?,
+        unmet_since: row.get(25)?,
+        pool: row.get(26)?,
     })
 }
 

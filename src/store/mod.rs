@@ -3,7 +3,9 @@
 //! One thread does all the writing and reading, so the event loop never waits for a disk. Whatever
 //! has queued up is written together, with one sync. What cannot be written is kept and tried again.
 
+mod copy;
 mod database;
+mod health;
 mod history;
 mod output;
 mod retention;
@@ -20,6 +22,8 @@ use tokio::sync::{mpsc::UnboundedSender, oneshot};
 pub use history::{Filter, Row};
 pub use output::numbered_files;
 pub use state::Remembered;
+#[cfg(test)]
+pub(crate) use worker::Worker;
 
 use crate::config::Retention;
 use crate::job::{Change, Flow, JobName, JobState, Notification, Pause, Run, RunId};
@@ -44,6 +48,8 @@ pub enum Write {
     Change(Change),
     Copy(String, Option<GoodCopy>),
     Retention(Retention),
+    /// All that [`Notice::Behind`] asked for has been written.
+    Whole,
 }
 
 /// What the store has to say unasked.
@@ -51,6 +57,8 @@ pub enum Write {
 pub enum Notice {
     /// Everything that is wrong with it now.
     Health(Vec<String>),
+    /// The control state has gone back to its copy or started afresh, and has to be written whole.
+    Behind,
     /// Pauses in a control state that could not be read at first.
     Pauses(Vec<(JobName, Vec<Pause>)>),
     /// Jobs that are gone and have no history left.

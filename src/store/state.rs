@@ -34,6 +34,13 @@ pub(super) const FORMAT: Format = Format {
     ",
 };
 
+/// Makes a copy of the file into one that says so, and has nothing open.
+pub(super) const AS_A_COPY: &str = "
+    PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
+    DELETE FROM open_run; DELETE FROM flow; DELETE FROM notification;
+    REPLACE INTO counter VALUES ('is_copy', 1);
+";
+
 /// What the last daemon left.
 #[derive(Debug, Default)]
 pub struct Remembered {
@@ -44,6 +51,8 @@ pub struct Remembered {
     pub copies: GoodCopies,
     /// The highest id given out.
     pub last_run: u64,
+    /// It is from the copy, and has not been written whole since.
+    pub is_copy: bool,
 }
 
 /// What is still to be written; `None` deletes.
@@ -56,11 +65,13 @@ pub(super) struct Pending {
     pub copies: BTreeMap<String, Option<GoodCopy>>,
     /// Something here has to be written now, not just along with the next change.
     pub is_urgent: bool,
+    pub is_whole: bool,
 }
 
 pub(super) fn read(connection: &Connection) -> Result<Remembered> {
     let mut remembered = Remembered {
         last_run: database::counter(connection, "run")?,
+        is_copy: database::counter(connection, "is_copy")? > 0,
         open_runs: rows(connection, "open_run")?
             .map(|(id, row)| (RunId(id), row))
             .collect(),
@@ -182,6 +193,9 @@ pub(super) fn write(connection: &mut Connection, pending: &Pending) -> Result<()
                     .execute((place, path.as_os_str().as_bytes(), text, owner))?,
                 None => sql("DELETE FROM good_copy WHERE place = ?")?.execute([place])?,
             };
+        }
+        if pending.is_whole {
+            sql("DELETE FROM counter WHERE name = 'is_copy'")?.execute([])?;
         }
         let last_run = pending.open_runs.last_key_value();
         last_run.map_or(Ok(()), |(id, _)| {

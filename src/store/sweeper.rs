@@ -52,6 +52,10 @@ impl Sweeper {
         }
     }
 
+    pub fn try_again_soon(&mut self) {
+        self.next_sweep = self.next_sweep.min(Instant::now() + LIVE_INTERVAL);
+    }
+
     pub fn started(&mut self, id: RunId) {
         if self.going.is_empty() {
             self.next_measure = Instant::now() + LIVE_INTERVAL;

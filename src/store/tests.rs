@@ -372,6 +372,11 @@ async fn control_state_that_is_unreadable_at_first_is_not_written_over() {
             .pragma_update(None, "user_version", version)
     };
     set_version(99).unwrap();
+    assert_eq!(
+        Worker::by_hand(fixture.layout.clone()).1.jobs[0].1.more,
+        paused().more
+    );
+    fs::remove_file(fixture.layout.state().join("state.db.copy")).unwrap();
 
     let (store, remembered, mut notices) = fixture.open();
     store.write(vec![Write::State("a".into(), Some(JobState::default()))]);

@@ -7,43 +7,44 @@ use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::copy::{self, Copier};
 use super::database::{self, Database};
 use super::output::{self, clear_unlisted_output, numbered_files};
 use super::retention;
 use super::sweeper::Sweeper;
 use super::{Filter, Notice, Remembered, Request, Row, Write, history, state};
-use crate::job::{Run, RunId};
+use crate::job::{Change, Run, RunId};
 use crate::layout::Layout;
-use crate::sys::files;
 
 const RETRY: Duration = Duration::from_secs(2);
 /// How many rows, and how many records under /run, wait for a database that cannot be written.
 const MAX_BACKLOG: usize = 20_000;
 
-pub(super) struct Worker {
-    layout: Layout,
-    state: Database,
-    history: Database,
+pub(crate) struct Worker {
+    pub(super) layout: Layout,
+    pub(super) state: Database,
+    pub(super) history: Database,
     pending_state: state::Pending,
     pending_history: history::Pending,
     /// Runs whose records can go once the control state is written.
     settled: VecDeque<RunId>,
-    state_error: Option<String>,
-    history_error: Option<String>,
-    sweep_error: Option<String>,
-    is_short_of_space: bool,
-    reported: Vec<String>,
+    pub(super) state_error: Option<String>,
+    pub(super) history_error: Option<String>,
+    pub(super) sweep_error: Option<String>,
+    pub(super) is_short_of_space: bool,
+    pub(super) reported: Vec<String>,
 
     /// The control state could not be read. Writing over it would erase the pauses in it.
     is_unread: bool,
     sweeper: Sweeper,
+    pub(super) copier: Copier,
 
     inbox: Sender<Request>,
-    notices: UnboundedSender<Notice>,
+    pub(super) notices: UnboundedSender<Notice>,
 }
 
 impl Worker {
-    pub fn open(
+    pub(super) fn open(
         layout: Layout,
         inbox: Sender<Request>,
         notices: UnboundedSender<Notice>,
@@ -62,16 +63,27 @@ impl Worker {
             counters.as_ref().err().cloned(),
         );
 
-        let (mut remembered, (last_row, age)) =
-            (remembered.unwrap_or_default(), counters.unwrap_or_default());
+        let (last_row, age) = counters.unwrap_or_default();
+        let mut remembered = remembered
+            .ok()
+            .or_else(|| copy::read(&state.copy_path()))
+            .unwrap_or_default();
+        if remembered.is_copy || state.is_new {
+            copy::bring_up_to_date(&mut remembered, &mut history);
+        }
+        state.is_behind |= remembered.is_copy && state_error.is_none();
         remembered.last_run = remembered.last_run.max(last_row);
         // An id that is used again would show another run's output.
-        if state.is_new || state_error.is_some() {
+        if state.is_new || remembered.is_copy || state_error.is_some() {
             remembered.last_run =
                 numbered_files(&layout.output()).fold(remembered.last_run, u64::max);
         }
         if history.is_new {
             clear_unlisted_output(&layout, history.set_aside.as_deref());
+        }
+
+        for database in [&mut state, &mut history] {
+            database.set_aside = database.find_set_aside();
         }
 
         let (is_unread, sweeper) = (state_error.is_some(), Sweeper::new(layout.output(), age));
@@ -89,6 +101,7 @@ impl Worker {
             reported: Vec::new(),
             is_unread,
             sweeper,
+            copier: Copier::default(),
             inbox,
             notices,
         };
@@ -96,21 +109,26 @@ impl Worker {
         (worker, remembered)
     }
 
-    pub fn serve(mut self, requests: &Receiver<Request>) {
+    pub(super) fn serve(mut self, requests: &Receiver<Request>) {
+        let mut questions = VecDeque::new();
         loop {
-            let first = match requests.recv_timeout(self.patience()) {
+            let first = match requests.recv_timeout(if questions.is_empty() {
+                self.patience()
+            } else {
+                Duration::ZERO
+            }) {
                 Err(RecvTimeoutError::Disconnected) => return,
                 received => received.ok(),
             };
 
-            let (mut syncs, mut questions) = (Vec::new(), Vec::new());
+            let mut syncs = Vec::new();
             for request in first.into_iter().chain(requests.try_iter()) {
                 match request {
                     Request::Write(writes) => {
                         writes.into_iter().for_each(|write| self.queue(write))
                     }
                     Request::Sync(reply) => syncs.push(reply),
-                    question => questions.push(question),
+                    question => questions.push_back(question),
                 }
             }
 
@@ -121,24 +139,46 @@ impl Worker {
             self.write_history();
             self.report_health();
 
-            for question in questions {
-                if !self.answer(question) {
-                    return;
-                }
+            // One at a time and root's first, so that users' slow questions hold up little else.
+            let is_users = |question: &Request| matches!(question, Request::Runs(filter, _) | Request::Changes(filter, _) if !filter.visible.everyone);
+            let next = questions.remove(
+                questions
+                    .iter()
+                    .position(|question| !is_users(question))
+                    .unwrap_or(0),
+            );
+            if next.is_some_and(|question| !self.answer(question)) {
+                return;
             }
             self.sweep_if_due();
+            if self.copier.patience() == Some(Duration::ZERO) {
+                self.copy_state();
+                self.drop_caches();
+                self.report_health();
+            }
         }
     }
 
     fn patience(&self) -> Duration {
         let failing =
             self.state_error.is_some() || self.history_error.is_some() || self.is_short_of_space;
-        self.sweeper
-            .patience()
-            .min(if failing { RETRY } else { Duration::MAX })
+        let waits = [
+            Some(self.sweeper.patience()),
+            self.copier.patience(),
+            failing.then_some(RETRY),
+        ];
+        waits.into_iter().flatten().min().unwrap_or_default()
     }
 
-    fn queue(&mut self, write: Write) {
+    pub(crate) fn copy_state(&mut self) {
+        self.copier.copy(&mut self.state);
+    }
+
+    pub(crate) fn queue(&mut self, write: Write) {
+        self.copier.changed(matches!(
+            &write,
+            Write::Copy(..) | Write::Whole | Write::Change(Change { by: Some(_), .. })
+        ));
         let (state, history) = (&mut self.pending_state, &mut self.pending_history);
         state.is_urgent |= !matches!(
             write,
@@ -179,11 +219,12 @@ impl Worker {
             Write::Change(change) => history
                 .changes
                 .extend((history.changes.len() < MAX_BACKLOG).then_some(change)),
+            Write::Whole => state.is_whole = true,
             Write::Retention(retention) => self.sweeper.set_retention(retention),
         }
     }
 
-    fn write_state(&mut self) {
+    pub(crate) fn write_state(&mut self) {
         if !self.pending_state.is_urgent && self.state_error.is_none() {
             return;
         }
@@ -196,16 +237,20 @@ impl Worker {
         self.state_error = read
             .and_then(|()| {
                 self.state
-                    .with(|connection| state::write(connection, &self.pending_state))
+                    .write(|connection| state::write(connection, &self.pending_state))
             })
             .err();
-        let mut spared = 0;
         if self.state_error.is_none() {
             self.pending_state = state::Pending::default();
-        } else {
-            self.state.disconnect();
-            spared = MAX_BACKLOG;
         }
+    }
+
+    fn remove_records(&mut self) {
+        let spared = if self.state_error.is_some() {
+            MAX_BACKLOG
+        } else {
+            0
+        };
 
         for id in self
             .settled
@@ -237,7 +282,13 @@ impl Worker {
         Ok(())
     }
 
-    fn write_history(&mut self) {
+    /// Records go last: until the history has a run, a damaged control state would leave no trace of it.
+    pub(crate) fn write_history(&mut self) {
+        self.write_rows();
+        self.remove_records();
+    }
+
+    fn write_rows(&mut self) {
         let (age, output) = (self.sweeper.age(), self.layout.output());
         let pending = &mut self.pending_history;
         if pending.runs.is_empty() && pending.changes.is_empty() && self.history_error.is_none() {
@@ -263,7 +314,7 @@ impl Worker {
         };
         self.history_error = self
             .history
-            .with(|connection| history::write(connection, pending, age, measure))
+            .write(|connection| history::write(connection, pending, age, measure))
             .err();
 
         let mut spared = 0;
@@ -271,7 +322,6 @@ impl Worker {
             pending.changes = Vec::new();
             self.sweeper.grown_by(added.get());
         } else {
-            self.history.disconnect();
             spared = MAX_BACKLOG;
         }
 
@@ -297,6 +347,9 @@ impl Worker {
             Request::Swept(result) => {
                 self.sweeper.is_busy = false;
                 self.sweep_error = result.as_ref().err().cloned();
+                self.sweep_error
+                    .iter()
+                    .for_each(|_| self.sweeper.try_again_soon());
                 if let (Ok(expired @ [_, ..]), None) = (result.as_deref(), &self.history_error) {
                     let _ = self.notices.send(Notice::Expired(expired.to_vec()));
                 }
@@ -310,6 +363,9 @@ impl Worker {
             Request::Close(reply) => {
                 self.pending_state.is_urgent = true;
                 self.write_state();
+                if self.copier.patience().is_some() && self.state_error.is_none() {
+                    self.copy_state();
+                }
                 let age = self.sweeper.age();
                 let _ = self
                     .history
@@ -331,7 +387,7 @@ impl Worker {
     }
 
     /// Rows that could not be written yet count too, and are all there is if the file is unreadable.
-    fn runs(&mut self, filter: &Filter) -> Result<Vec<Run>, String> {
+    pub(crate) fn runs(&mut self, filter: &Filter) -> Result<Vec<Run>, String> {
         let stored = self
             .history
             .with(|connection| history::runs(connection, filter));
@@ -361,7 +417,7 @@ impl Worker {
     }
 
     fn sweep_if_due(&mut self) {
-        let Some(retention) = self.sweeper.take_turn() else {
+        let Some(mut retention) = self.sweeper.take_turn() else {
             return;
         };
         // Opening the history also refuses one from a later release.
@@ -380,6 +436,12 @@ impl Worker {
             .into_iter()
             .flatten()
             .collect();
+        // The limit has to hold until the next sweep, and with the store's other files.
+        let (most, others) = (
+            retention.max_size.0,
+            self.state.disk_bytes() + 2 * database::LOG_RESERVE,
+        );
+        retention.max_size.0 -= most / 10 + others.min(most / 4);
         let sweep = retention::Sweep {
             database: self.history.path.clone(),
             output: self.layout.output(),
@@ -398,43 +460,16 @@ impl Worker {
             .spawn(run)
             .is_ok();
     }
+}
 
-    fn report_health(&mut self) {
-        let aside = |database: &Database, what| {
-            let path = database
-                .set_aside
-                .as_ref()
-                .filter(|path| path.exists())?
-                .display();
-            Some(format!(
-                "the {what} was damaged and has started afresh; the old file is {path}"
-            ))
-        };
-        self.is_short_of_space =
-            fs::File::open(self.layout.state()).is_ok_and(files::is_nearly_full);
-        let problems = [
-            self.is_short_of_space.then(|| {
-                format!(
-                    "{} is nearly full, so output is not being kept",
-                    self.layout.state().display()
-                )
-            }),
-            self.state_error
-                .as_ref()
-                .map(|error| format!("control state is not being stored: {error}")),
-            self.history_error
-                .as_ref()
-                .map(|error| format!("the history is not being stored: {error}")),
-            self.sweep_error
-                .as_ref()
-                .map(|error| format!("old history is not being removed: {error}")),
-            aside(&self.state, "control state, with all pauses,"),
-            aside(&self.history, "history"),
-        ];
-        let problems: Vec<String> = problems.into_iter().flatten().collect();
-        if problems != self.reported {
-            self.reported.clone_from(&problems);
-            let _ = self.notices.send(Notice::Health(problems));
-        }
+#[cfg(test)]
+impl Worker {
+    /// With no thread: the caller takes each step.
+    pub(crate) fn by_hand(layout: Layout) -> (Self, Remembered) {
+        Self::open(
+            layout,
+            std::sync::mpsc::channel().0,
+            tokio::sync::mpsc::unbounded_channel().0,
+        )
     }
 }

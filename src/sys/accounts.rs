@@ -48,6 +48,13 @@ pub fn user_name(uid: u32) -> String {
     user_by_id(uid).unwrap_or_else(|| uid.to_string())
 }
 
+/// A change of user can make a process traceable again. Its saved id keeps the user out until that is undone.
+pub(super) fn become_user(uid: Uid) -> nix::Result<()> {
+    unistd::setresuid(uid, uid, Uid::effective())?;
+    prctl::set_dumpable(false)?;
+    unistd::setresuid(uid, uid, uid)
+}
+
 impl Identity {
     /// Without `user`, the user of this process; without `group`, the user's.
     pub fn look_up(user_name: Option<&str>, group_name: Option<&str>) -> Result<Self, String> {
@@ -128,11 +135,7 @@ impl Identity {
         // A daemon that is not root cannot leave its own groups.
         unistd::setresgid(gid, gid, gid)
             .map_err(|error| format!("cannot change to group {gid}: {}", error.desc()))?;
-        // A change of user can make a process traceable again. Its saved id keeps the user out until that is undone.
-        unistd::setresuid(uid, uid, Uid::effective())
-            .and_then(|()| prctl::set_dumpable(false))
-            .and_then(|()| unistd::setresuid(uid, uid, uid))
-            .map_err(failed)?;
+        become_user(uid).map_err(failed)?;
 
         let (uids, gids) = (
             unistd::getresuid().map_err(failed)?,

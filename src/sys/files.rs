@@ -41,7 +41,6 @@ pub fn read_at_most(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
 /// Whether any process has the file open for writing. `false` where the kernel cannot tell.
 pub fn is_being_written(file: &File) -> bool {
     const F_SETSIG: i32 = 10;
-    const CIFS: [u32; 2] = [0xff53_4d42, 0xfe53_4d42];
 
     let descriptor = file.as_raw_fd();
     // SAFETY: these calls take only integers. A read lease is refused exactly while the file has a
@@ -56,9 +55,30 @@ pub fn is_being_written(file: &File) -> bool {
     };
 
     // Network file systems also refuse a lease that their server has not delegated.
-    let is_remote =
-        |kind: statfs::FsType| kind == statfs::NFS_SUPER_MAGIC || CIFS.contains(&(kind.0 as u32));
-    refused && !statfs::fstatfs(file).is_ok_and(|system| is_remote(system.filesystem_type()))
+    refused && !statfs::fstatfs(file).is_ok_and(is_remote)
+}
+
+fn is_remote(system: statfs::Statfs) -> bool {
+    // NFS, two kinds of CIFS, 9P and Ceph.
+    [0x6969, 0xff53_4d42, 0xfe53_4d42, 0x0102_1997, 0x00c3_6400]
+        .contains(&(system.filesystem_type().0 as u32))
+}
+
+/// Whether a folder's content can change with no word from inotify.
+pub fn changes_unseen(folder: &Path) -> bool {
+    statfs::statfs(folder).is_ok_and(|system| {
+        is_remote(system) || system.filesystem_type() == statfs::FUSE_SUPER_MAGIC
+    })
+}
+
+/// Whether any file that matters is mounted on its own. Its folder hears nothing of a change to it.
+pub fn is_any_mounted(matters: impl Fn(&Path) -> bool) -> bool {
+    let mounts = std::fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    let mut points = mounts
+        .lines()
+        .filter_map(|line| line.split(' ').nth(1))
+        .map(Path::new);
+    points.any(|point| matters(point) && point.is_file())
 }
 
 #[derive(Clone, Copy, Debug)]

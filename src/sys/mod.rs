@@ -5,6 +5,7 @@
 pub mod accounts;
 pub mod clock;
 pub mod files;
+pub mod lookup;
 pub mod pam;
 pub mod poll;
 pub mod process;

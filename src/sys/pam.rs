@@ -96,6 +96,8 @@ impl Session {
             .step(c"pam_open_session", SILENT)
             .map_err(refused("a session to"))?;
         session.is_open = true;
+        // SAFETY: closelog has no preconditions.
+        unsafe { libc::closelog() };
         Ok(Some(session))
     }
 
@@ -177,6 +179,9 @@ impl Session {
     /// Lets modules such as pam_group add to the groups, once those are set.
     pub fn renew_credentials(&self) {
         let _ = self.step(c"pam_setcred", REINITIALIZE_CREDENTIALS | SILENT);
+        // The keeper may share this process's memory, but not a descriptor that a module has just opened.
+        // SAFETY: closelog has no preconditions.
+        unsafe { libc::closelog() };
     }
 
     /// The session's variables, each as `NAME=value`.

@@ -7,9 +7,10 @@ use std::process::{Command, ExitStatus};
 use nix::errno::Errno;
 use nix::sys::resource::Resource;
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{self, ForkResult, Pid};
 
-use super::accounts::Identity;
+use super::accounts::{self, Identity};
 
 /// Runs `child` in a copy of this process, which exits with its result.
 ///
@@ -39,7 +40,7 @@ pub fn spawn_as(mut command: Command, identity: &Identity) -> io::Result<Pid> {
         if is_root {
             unistd::setgroups(&groups)?;
         }
-        Ok(unistd::setresgid(gid, gid, gid).and_then(|()| unistd::setresuid(uid, uid, uid))?)
+        Ok(unistd::setresgid(gid, gid, gid).and_then(|()| accounts::become_user(uid))?)
     };
     close_others_on_exec()?;
     // SAFETY: between fork and exec the closure makes only system calls, and allocates nothing.
@@ -61,6 +62,23 @@ pub fn reap() -> Reaped {
         -1 => Reaped::NoChildren,
         0 => Reaped::NoneReady,
         pid => Reaped::Child(Pid::from_raw(pid), ExitStatus::from_raw(status)),
+    }
+}
+
+/// Reaps the children that have ended, and continues any that has been stopped. With `waits`, it does
+/// so until none is left.
+pub fn tend_children(waits: bool) {
+    let flags = if waits {
+        WaitPidFlag::WUNTRACED
+    } else {
+        WaitPidFlag::WUNTRACED | WaitPidFlag::WNOHANG
+    };
+    loop {
+        match waitpid(None, Some(flags)) {
+            Ok(WaitStatus::Stopped(child, _)) => drop(signal::kill(child, Signal::SIGCONT)),
+            Ok(WaitStatus::StillAlive) | Err(Errno::ECHILD) => return,
+            _ => {}
+        }
     }
 }
 

@@ -20,6 +20,8 @@ const STACK: NonZeroUsize = NonZeroUsize::new(4 << 20).unwrap();
 const GUARD: usize = 64 << 10;
 /// How long the child's user can hold the parent up by stopping the child, in milliseconds.
 const STOP_LIMIT: u16 = 10_000;
+/// After this many times as long, the child is killed: `exec` can hang on a file system that does.
+const ROUNDS: u32 = 15;
 
 /// The child is not in the middle of changing the memory.
 static IS_AT_REST: AtomicBool = AtomicBool::new(false);
@@ -69,12 +71,16 @@ pub fn lend_memory_until_exec(mut child: &mut dyn FnMut() -> i32) -> io::Result<
         ))?);
 
         drop(held);
+        let mut rounds = 0..ROUNDS;
         while poll(
             &mut [PollFd::new(released.as_fd(), PollFlags::empty())],
             STOP_LIMIT,
         ) != Ok(1)
         {
-            let _ = kill(pid, Signal::SIGCONT);
+            let _ = kill(
+                pid,
+                rounds.next().map_or(Signal::SIGKILL, |_| Signal::SIGCONT),
+            );
         }
         if !IS_AT_REST.load(SeqCst) {
             libc::_exit(1);

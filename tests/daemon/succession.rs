@@ -20,6 +20,7 @@ fn a_pause_outlasts_an_edit_that_passes_through_a_typo() {
     for hour in [25, 26] {
         host.write(TABLE, &at(hour));
         assert!(commands(&host).is_empty());
+        host.crash();
     }
     host.write(TABLE, &(line("new") + &at(5)));
     assert_eq!(commands(&host), ["!typo", "new"]);

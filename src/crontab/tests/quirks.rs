@@ -88,7 +88,9 @@ fn identical_lines_under_different_variables_keep_their_identities() {
         ),
     ] {
         let (old, new) = (jobs(old), jobs(new));
-        let pairs = |old, new| Succession::default().next(old, new, false);
+        let pairs = |old, new| {
+            Succession::default().next(&Definitions::pack(old), &Definitions::pack(new), false)
+        };
         assert_eq!(
             pairs(&old, &new),
             [(old[1].name.clone(), new[0].name.clone())]

@@ -56,7 +56,7 @@ fn overlap_skips_or_allows() {
 #[test]
 fn a_run_that_ends_just_before_the_next_due_time_does_not_skip_it() {
     let mut host = Host::new("12:00", [job("a", "* * * * *", "")]);
-    host.duration = span("59s 990ms");
+    host.duration = span("59s 970ms");
     host.run_until("12:02:01");
     assert_eq!(
         (host.history("a"), host.unprepared),
@@ -67,9 +67,9 @@ fn a_run_that_ends_just_before_the_next_due_time_does_not_skip_it() {
 #[test]
 fn a_pause_at_the_last_moment_holds_and_its_skips_are_one_row() {
     let mut host = Host::new("12:00", [job("a", "* * * * *", "")]);
-    host.run_until("12:00:59.99");
+    host.run_until("12:00:59.97");
     assert!(host.set_paused("a", true) && !host.set_paused("a", true));
-    host.run_until("12:03:59.999");
+    host.run_until("12:03:59.979");
     assert!(host.set_paused("a", false));
     host.run_until("12:04:30");
     assert_eq!(host.history("a"), ["12:01 skipped x3", "12:04 success"]);

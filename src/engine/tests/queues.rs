@@ -227,3 +227,34 @@ fn thousands_of_jobs_pass_through_one_pool_in_order() {
     assert!(host.starts.len() == 5000 && host.starts.is_sorted_by_key(|(_, run, _)| run.id));
     assert_eq!(host.history("j4999"), ["12:01 success at 12:42:39"]);
 }
+
+#[test]
+fn one_user_has_at_most_a_thousand_runs_going_and_holds_up_nobody() {
+    let first = job("a", "1 12 * * *", "");
+    let theirs = (0..1200).map(|index| copy_of(&first, &format!("j{index:04}"), Some(1000)));
+    let mut host = slow(
+        "90s",
+        theirs.chain([
+            copy_of(&first, "other", Some(1001)),
+            copy_of(&first, "root", None),
+        ]),
+    );
+    host.run_until("12:05");
+    assert_eq!(
+        host.starts.iter().map(|(_, _, going)| going.len()).max(),
+        Some(1001)
+    );
+    assert_eq!(
+        [
+            host.history("other"),
+            host.history("root"),
+            host.history("j1199")
+        ]
+        .concat(),
+        [
+            "12:01 success",
+            "12:01 success",
+            "12:01 success at 12:02:30"
+        ]
+    );
+}
