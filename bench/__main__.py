@@ -2,26 +2,31 @@
 
 import argparse
 
-from . import features, race
+from . import features, race, soak
 from .contenders import CONTENDERS, entered
 
 RACES = {"single": race.single, "burst": race.burst, "idle": race.idle}
-PARTS = [*RACES, *features.PARTS]
+USUAL = [*RACES, *features.PARTS]
+PARTS = [*USUAL, "soak"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; default all")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; default all but soak"
+    )
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--minutes", type=int, default=5, help="how long single and idle watch")
     options = parser.parse_args()
     for part in set(options.parts) - set(PARTS):
         parser.error(f"there is no part `{part}`")
 
-    for part in options.parts or PARTS:
+    for part in options.parts or USUAL:
         if part in RACES:
             with entered(options.only) as contenders:
                 RACES[part](contenders, options.minutes)
+        elif part == "soak":
+            soak.soak()
         else:
             features.PARTS[part]()
 

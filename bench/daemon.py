@@ -77,7 +77,8 @@ class Daemon:
             self.write(pattern.format(first), "".join(jobs[first : first + each]))
 
     def start(self) -> None:
-        with (self.root / "log").open("w") as log:
+        with (self.root / "log").open("a") as log:
+            log.truncate(0)
             self.process = subprocess.Popen(["cronward"], env=self.env, stderr=log)
         until(lambda: "is ready" in (self.root / "log").read_text(), 0.005)
 

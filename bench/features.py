@@ -273,7 +273,48 @@ def commands() -> None:
         )
 
 
+def scaling() -> None:
+    job = '[job.j{n}]\nschedule = "@manual"\ncommand = "true"\n'
+    shapes = {
+        "jobs with their own variables": ("a.toml", job + 'env.A = "{n}"\n'),
+        "overrides by name": ("a.toml", job + '[override.j{n}]\ntimeout = "1h"\n'),
+        "steps of one chain": (
+            "a.toml",
+            '[job.j{next}]\ncommand = "true"\nafter = {{ j{n} = "any" }}\n',
+        ),
+        "pools and calendars": (
+            "a.toml",
+            job
+            + 'pool = "p{n}"\ncalendar = "c{n}"\n[pool.p{n}]\nsize = 1\n[calendar.c{n}]\nexclude = ["12-25"]\n',
+        ),
+        "errors in a job file": ("a.toml", job + "timeuot = {n}\n"),
+        "equal crontab lines": ("cron.d/a", "0 0 29 2 * root true\n"),
+        "bad crontab lines": ("cron.d/a", "61 0 * * * root true {n}\n"),
+    }
+
+    def check(name: str, item: str, count: int) -> tuple[float, float]:
+        with fresh() as daemon:
+            first = job.format(n=0) if "after" in item else ""
+            daemon.write(name, first + "".join(item.format(n=n, next=n + 1) for n in range(count)))
+            with subprocess.Popen(
+                ["time", "-f", "%e %M", "cronctl", "check", str(daemon.root / name)],
+                env=daemon.env,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+            ) as timed:
+                seconds, kib = timed.communicate()[1].split()[-2:]
+            return float(seconds) * 1e3, int(kib) / 1024
+
+    rows = ((shape, *check(*made, 5000), *check(*made, 50_000)) for shape, made in shapes.items())
+    table(
+        "`cronctl check` of one file",
+        ["Input", "5,000: ms", "Peak MiB", "50,000: ms", "Peak MiB"],
+        rows,
+    )
+
+
 PARTS = {
+    "scaling": scaling,
     "loading": loading,
     "punctuality": punctuality,
     "throughput": throughput,

@@ -14,15 +14,30 @@ use crate::harness::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-fn every_second(name: &str) -> String {
+pub fn every_second(name: &str) -> String {
     format!(
         "[job.{name}]\nschedule = '* * * * * *'\noverlap = 'allow'\ncommand = 'echo $CRONWARD_DUE >>$OUT/{name}'\n"
     )
 }
 
+/// Like [`accounted`], where no run may have failed or been lost. Returns how many ran.
+pub fn audit(host: &Host, job: &str) -> usize {
+    let rows = accounted(host, job);
+    assert_eq!(
+        rows.iter().find(|row| !matches!(
+            row.outcome,
+            Outcome::Success | Outcome::Missed | Outcome::Skipped
+        )),
+        None
+    );
+    rows.iter()
+        .filter(|row| row.outcome == Outcome::Success)
+        .count()
+}
+
 /// Checks that a job's rows cover each second once, and that exactly those marked as run did run.
-/// Returns how many ran.
-fn audit(host: &Host, job: &str) -> usize {
+/// One that was lost or killed may have.
+pub fn accounted(host: &Host, job: &str) -> Vec<Run> {
     host.ok(&["pause", job]);
     host.ok(&["wait", job]);
     let mut rows = host.history(job);
@@ -37,13 +52,6 @@ fn audit(host: &Host, job: &str) -> usize {
     }
     for row in &rows {
         assert_eq!(last(row).since(row.due).as_secs() + 1, row.count, "{row:?}");
-        assert!(
-            matches!(
-                row.outcome,
-                Outcome::Success | Outcome::Missed | Outcome::Skipped
-            ),
-            "{row:?}"
-        );
     }
 
     let mut ran: Vec<Timestamp> = host
@@ -52,6 +60,12 @@ fn audit(host: &Host, job: &str) -> usize {
         .map(|due| due.parse().unwrap())
         .collect();
     ran.sort();
+    assert!(ran.windows(2).all(|pair| pair[0] < pair[1]), "{ran:?}");
+    ran.retain(|due| {
+        !rows
+            .iter()
+            .any(|row| row.due == *due && row.started.is_some() && row.outcome.is_failure())
+    });
     assert_eq!(
         ran,
         rows.iter()
@@ -59,7 +73,7 @@ fn audit(host: &Host, job: &str) -> usize {
             .map(|row| row.due)
             .collect::<Vec<_>>()
     );
-    ran.len()
+    rows
 }
 
 #[test]
@@ -98,10 +112,10 @@ fn kill_9_around_a_due_time_never_doubles_or_drops_a_run() {
         }
         assert!(jobs.iter().all(|job| audit(&host, job) >= 5));
     };
-    std::thread::scope(|scope| (0..6).for_each(|seed| drop(scope.spawn(move || torture(seed)))));
+    in_parallel(0..6, torture);
 }
 
-fn keepers(host: &Host) -> Vec<i32> {
+pub fn keepers(host: &Host) -> Vec<i32> {
     children(host.pid())
         .into_iter()
         .flat_map(children)
@@ -281,10 +295,7 @@ fn jobs_run_on_a_full_disk_and_the_history_catches_up() {
     );
     let state = host.path("var/lib/cronward");
     // Full from the start, so that nothing could be set aside.
-    let script = format!(
-        "mkdir -p {state:?} && mount -t tmpfs -o size=8m none {state:?} && (cat /dev/zero >{state:?}/filler; true) && exec '{CRONWARD}'"
-    );
-    host.start_with(host.command("unshare").args(["-m", "sh", "-c", &script]));
+    host.start_after(&format!("mkdir -p {state:?} && mount -t tmpfs -o size=8m none {state:?} && (cat /dev/zero >{state:?}/filler; true)"));
 
     until("three runs happened", || {
         host.read("out/a").lines().count() >= 3

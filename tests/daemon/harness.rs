@@ -75,6 +75,26 @@ pub fn children(pid: i32) -> Vec<i32> {
     .collect()
 }
 
+/// In bytes.
+pub fn private_memory(pid: i32) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let kib = status
+        .split("RssAnon:")
+        .nth(1)
+        .unwrap()
+        .split_whitespace()
+        .next();
+    kib.unwrap().parse::<u64>().unwrap() << 10
+}
+
+pub fn in_parallel<T: Send>(cases: impl IntoIterator<Item = T>, test: impl Fn(T) + Sync) {
+    std::thread::scope(|scope| {
+        cases
+            .into_iter()
+            .for_each(|case| drop(scope.spawn(|| test(case))))
+    });
+}
+
 /// A job that runs only when triggered. `keys` are further lines.
 pub fn manual(name: &str, script: &str, keys: &str) -> String {
     format!("[job.{name}]\nschedule = '@manual'\ncommand = '''{script}'''\n{keys}\n")
@@ -174,6 +194,30 @@ impl Host {
         });
     }
 
+    /// In a mount namespace of its own, which `script` has changed.
+    pub fn start_after(&mut self, script: &str) {
+        self.start_with(self.command("unshare").args([
+            "-m",
+            "sh",
+            "-c",
+            &format!("{script} && exec '{CRONWARD}'"),
+        ]));
+    }
+
+    /// Runs a script in the daemon's mount namespace.
+    pub fn inside(&self, script: &str) {
+        let output = self
+            .command("nsenter")
+            .args(["-m", "-t", &self.pid().to_string(), "sh", "-c", script])
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{script}: {}",
+            text(&output.stderr)
+        );
+    }
+
     pub fn pid(&self) -> i32 {
         self.daemon.as_ref().unwrap().id() as i32
     }
@@ -215,6 +259,19 @@ impl Host {
 
     pub fn connect(&self) -> UnixStream {
         UnixStream::connect(self.path("run/cronward/control.sock")).unwrap()
+    }
+
+    /// The kernel goes by the ids of the thread that connects, and this changes only that thread's.
+    pub fn connect_as(&self, uid: u32, gid: u32) -> UnixStream {
+        use rustix::thread::{Gid, Uid, set_thread_gid, set_thread_groups, set_thread_uid};
+        let connect = || {
+            set_thread_groups(&[])
+                .and(set_thread_gid(Gid::from_raw(gid)))
+                .and(set_thread_uid(Uid::from_raw(uid)))
+                .unwrap();
+            self.connect()
+        };
+        std::thread::scope(|scope| scope.spawn(connect).join().unwrap())
     }
 
     pub fn ctl(&self, arguments: &[&str]) -> Output {

@@ -1,5 +1,6 @@
 //! The programs as real processes, each test under a root folder of its own.
 
+mod access;
 mod added;
 mod alerts;
 mod answers;
@@ -12,14 +13,21 @@ mod crontab_command;
 mod crontab_input;
 mod crontabs;
 mod docs;
+mod faults;
 mod files;
+mod formats;
 mod harness;
+mod hostile;
+mod limits;
 mod links;
+#[path = "../support/parsers.rs"]
+mod parsers;
 mod policies;
 mod process;
 mod screens;
 mod socket;
 mod stopping;
 mod succession;
+mod torture;
 #[path = "../support/waiting.rs"]
 mod waiting;

@@ -226,13 +226,7 @@ fn one_users_connections_are_capped_and_leave_root_alone() {
         return;
     }
     let host = Host::started(&manual("a", "echo fine", ""));
-    // The kernel goes by the ids of the thread that connects, and this changes only that thread's.
-    let hog = || {
-        rustix::thread::set_thread_uid(rustix::thread::Uid::from_raw(NOBODY)).unwrap();
-        (0..100).map(|_| host.connect()).collect::<Vec<_>>()
-    };
-    let idle = std::thread::scope(|scope| scope.spawn(hog).join().unwrap());
-
+    let idle = Vec::from_iter((0..100).map(|_| host.connect_as(NOBODY, NOBODY)));
     let status = || {
         host.as_user(NOBODY, CRONCTL)
             .arg("status")

@@ -197,7 +197,7 @@ fn the_watchdog_replaces_a_stuck_daemon_and_spares_its_jobs() {
 }
 
 #[test]
-fn a_stalled_journal_holds_up_no_job_and_a_reboot_runs_reboot_jobs() {
+fn a_stalled_or_stopped_journal_holds_up_no_job_and_a_reboot_repeats_none() {
     let host = installed("journal", DEBIAN_13);
     host.add_job("boot", "schedule = '@reboot'\ncommand = 'true'");
     host.add_job("noisy", "schedule = '@manual'\ncommand = 'seq 200000'");
@@ -209,8 +209,42 @@ fn a_stalled_journal_holds_up_no_job_and_a_reboot_runs_reboot_jobs() {
     host.sh("pkill -CONT systemd-journal; cronctl pause noisy");
     assert_eq!(host.json("cronctl history boot --json"), json!([]));
 
+    host.sh("systemctl stop systemd-journald.socket systemd-journald-dev-log.socket systemd-journald.service");
+    assert_eq!(
+        host.sh("cronctl trigger -w --force noisy | wc -l"),
+        "200000\n"
+    );
+    host.sh("systemctl start systemd-journald.socket systemd-journald.service; cronctl pause boot --hold back; cronctl resume boot --hold back");
+    until("the journal is written again", || {
+        host.succeeds("journalctl CRONWARD_JOB=boot | grep -q 'hold back'")
+    });
+
+    // One run ends when the host tells it to, and one is cut off.
+    host.add_job("polite", "schedule = '@manual'\ncommand = 'trap \"echo bye; exit 3\" TERM; echo up; sleep 300 & wait'");
+    host.add_job(
+        "stubborn",
+        "schedule = '@manual'\ncommand = 'echo up; kill -KILL $PPID; exec sleep 300'",
+    );
+    host.sh("cronctl trigger polite; cronctl trigger stubborn");
+    until("both are going", || {
+        host.succeeds("cronctl logs polite | grep -q up && pgrep -c sleep | grep -qx 2")
+    });
+
     host.reboot();
     host.sh("cronctl wait boot");
+    for (job, outcomes) in [
+        ("polite", ["failure", "lost"]),
+        ("stubborn", ["lost", "lost"]),
+    ] {
+        let history = host.json(&format!("cronctl history {job} --json"));
+        assert!(
+            history.as_array().unwrap().len() == 1
+                && outcomes
+                    .iter()
+                    .any(|outcome| history[0]["outcome"] == *outcome),
+            "{history}"
+        );
+    }
     let history = host.json("cronctl history boot --json");
     assert_eq!(
         (history.as_array().unwrap().len(), &history[0]["outcome"]),

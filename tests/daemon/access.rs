@@ -1,0 +1,531 @@
+//! Every request by every kind of caller, with real uids; and every other way in that a user has.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::{MetadataExt, chown, symlink};
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use cronward::job::Outcome;
+use nix::sys::stat::Mode;
+use serde_json::{Value, json};
+
+use crate::crashes::{audit, every_second};
+use crate::harness::*;
+
+const OPERATORS: u32 = 60_200;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Who {
+    Root,
+    Operator,
+    Owner,
+    Other,
+    Denied,
+    Unlisted,
+}
+use Who::*;
+
+const CALLERS: [Who; 6] = [Other, Denied, Unlisted, Operator, Owner, Root];
+
+/// Each job's secrets start with its tag. Who may see the job, and who its variables.
+const TARGETS: [(&str, &[Who], &[Who]); 3] = [
+    ("sysjob", &[Root, Operator], &[Root]),
+    ("addjob", &[Root, Owner], &[Root, Owner]),
+    ("tabjob", &[Root, Owner], &[Root, Owner]),
+];
+
+fn connect(host: &Host, who: Who) -> UnixStream {
+    let (uid, gid) = match who {
+        Root => (0, 0),
+        Operator => (3, OPERATORS),
+        Owner => (NOBODY, NOBODY),
+        Other => (1, 1),
+        Denied => (2, 2),
+        Unlisted => (60_201, 60_201),
+    };
+    host.connect_as(uid, gid)
+}
+
+fn send(mut stream: &UnixStream, method: &str, parameters: &Value) {
+    let call = json!({ "method": format!("io.cronward.{method}"), "parameters": parameters, "more": true });
+    stream.write_all(format!("{call}\0").as_bytes()).unwrap();
+}
+
+fn replies(stream: UnixStream) -> impl Iterator<Item = Value> {
+    BufReader::new(stream)
+        .split(0)
+        .map_while(Result::ok)
+        .map(|reply| serde_json::from_slice(&reply).unwrap())
+}
+
+/// The first reply, with what is in Base64 spelt out.
+fn call(host: &Host, who: Who, method: &str, parameters: &Value) -> String {
+    let stream = connect(host, who);
+    send(&stream, method, parameters);
+    let reply = replies(stream).next().unwrap();
+    let coded = ["data", "text"]
+        .into_iter()
+        .filter_map(|field| STANDARD.decode(reply["parameters"][field].as_str()?).ok());
+    coded.fold(reply.to_string(), |told, bytes| told + &text(&bytes))
+}
+
+/// The requests that are about one job or run.
+fn about(job: &str, tag: &str, run: u64) -> Vec<(&'static str, Value)> {
+    let for_jobs = [
+        "List",
+        "History",
+        "Changes",
+        "DeadLetters",
+        "Events",
+        "Wait",
+        "Pause",
+        "Resume",
+        "Skip",
+        "Reset",
+        "Cancel",
+        "Dismiss",
+    ];
+    let selections = [
+        json!({ "jobs": [job] }),
+        json!({ "jobs": [format!("{job}*")] }),
+        json!({ "tags": [tag] }),
+    ];
+    let mut requests = vec![
+        ("Logs", json!({ "job": job })),
+        ("Logs", json!({ "run": run })),
+        ("Show", json!({ "job": job })),
+        ("History", json!({ "run": run })),
+        ("Wait", json!({ "run": run })),
+    ];
+    requests
+        .extend(["Cancel", "Dismiss"].map(|method| (method, json!({ "jobs": [run.to_string()] }))));
+    requests.extend(
+        for_jobs
+            .into_iter()
+            .flat_map(|method| selections.clone().map(|selection| (method, selection))),
+    );
+    requests.extend([
+        ("Replay", json!({ "run": run })),
+        ("Trigger", json!({ "job": job })),
+    ]);
+    requests
+}
+
+/// The others, with who may make each.
+fn in_general() -> Vec<(&'static str, Value, &'static [Who])> {
+    let with_jobs = &[Root, Operator, Owner, Other, Unlisted];
+    let mut requests = Vec::from_iter(
+        ["Status", "List", "History", "Changes", "DeadLetters"]
+            .map(|method| (method, json!({}), &CALLERS[..])),
+    );
+    requests.extend([
+        ("History", json!({ "workflow": 1 }), &CALLERS[..]),
+        ("Metrics", json!({}), &[Root, Operator]),
+        ("GetCrontab", json!({}), with_jobs),
+        ("GetCrontab", json!({ "previous": true }), with_jobs),
+        (
+            "SetCrontab",
+            json!({ "remove": true, "expected": "eA==" }),
+            with_jobs,
+        ),
+        (
+            "Add",
+            json!({ "name": "user/nobody/x", "settings": {} }),
+            with_jobs,
+        ),
+        ("Remove", json!({ "name": "nothing" }), with_jobs),
+        ("Reload", json!({}), &[Root]),
+        ("TestAlert", json!({ "name": "none" }), &[Root]),
+        ("Pause", json!({ "all": true }), &[Root]),
+        ("Resume", json!({ "all": true }), &[Root]),
+    ]);
+    requests
+}
+
+#[track_caller]
+fn assert_no_leak(who: Who, told: &str) {
+    for (tag, may_see, may_see_variables) in TARGETS {
+        assert!(
+            may_see.contains(&who) || !told.contains(tag),
+            "{who:?} learns of {tag}: {told}"
+        );
+        assert!(
+            may_see_variables.contains(&who) || !told.contains(&format!("{tag}-variable")),
+            "{who:?} sees a variable: {told}"
+        );
+    }
+    assert!(
+        may_see_table(who) || !told.contains("crontab/nobody"),
+        "{who:?} learns of a table: {told}"
+    );
+}
+
+fn may_see_table(who: Who) -> bool {
+    TARGETS[2].1.contains(&who)
+}
+
+fn script(tag: &str) -> String {
+    format!("echo {tag}-$(echo output); false {tag}-command")
+}
+
+/// With the name and a failed run of each of [`TARGETS`].
+fn populated_host() -> (Host, Vec<(String, u64)>) {
+    let mut host = Host::new();
+    host.write(
+        JOBS,
+        &(manual(
+            "sysjob",
+            &script("sysjob"),
+            "user = 'daemon'\nenv.S = 'sysjob-variable'\ntags = ['sysjob']\nalerts = []",
+        ) + "[override.'crontab/nobody:*']\ntags = ['tabjob']\n"),
+    );
+    host.write("etc/cronward/jobs.d/broken.toml", "sysjob-variable");
+    host.write("etc/cron.deny", "bin\n");
+    host.write(
+        "group",
+        &format!(
+            "{}cronward:x:{OPERATORS}:\n",
+            fs::read_to_string("/etc/group")
+                .unwrap()
+                .replace("cronward:", "other:")
+        ),
+    );
+    host.start_after(&format!("mount --bind {:?} /etc/group", host.path("group")));
+
+    let settings = json!({ "schedule": "@manual", "command": script("addjob"), "env": { "S": "addjob-variable" }, "tags": ["addjob"] });
+    call(
+        &host,
+        Owner,
+        "Add",
+        &json!({ "name": "addjob", "settings": settings }),
+    );
+    for hour in [1, 2] {
+        let table = format!(
+            "MAILTO=\"\"\nS=tabjob-variable\n0 {hour} 29 2 * {}\n",
+            script("tabjob")
+        );
+        call(
+            &host,
+            Owner,
+            "SetCrontab",
+            &json!({ "text": STANDARD.encode(table) }),
+        );
+    }
+    host.ctl(&["reload"]);
+    let fail = |(tag, ..): (&str, _, _)| {
+        let name = host.json(&["list", "--tag", tag])[0]["name"]
+            .as_str()
+            .unwrap()
+            .to_owned();
+        host.ctl(&["trigger", "-w", &name]);
+        let run = host.ended(&name).id.0;
+        (name, run)
+    };
+    let runs = TARGETS.map(fail).into();
+    (host, runs)
+}
+
+#[test]
+fn each_caller_gets_from_each_request_only_what_is_theirs() {
+    if skipped_without_namespaces() {
+        return;
+    }
+    let (mut host, runs) = populated_host();
+    let tried = Vec::from_iter(
+        about("", "", 0)
+            .into_iter()
+            .map(|(method, _)| method)
+            .chain(in_general().into_iter().map(|(method, ..)| method)),
+    );
+    for method in cronward::protocol::description()
+        .lines()
+        .filter_map(|line| line.strip_prefix("method ")?.split('(').next())
+    {
+        assert!(
+            tried.contains(&method),
+            "{method} is missing from the table"
+        );
+    }
+    let listeners = CALLERS.map(|who| (who, connect(&host, who)));
+    listeners
+        .iter()
+        .for_each(|(_, stream)| send(stream, "Events", &json!({})));
+
+    let done_to = |job| {
+        host.json(&["changes", job, "-n", "1000"])
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|change| !change["by"].is_null())
+            .count()
+    };
+    for who in CALLERS {
+        let mut seen = String::new();
+        for (method, parameters, allowed) in in_general() {
+            let told = call(&host, who, method, &parameters);
+            assert_eq!(
+                !told.contains("PermissionDenied"),
+                allowed.contains(&who),
+                "{who:?} {method}: {told}"
+            );
+            seen += &told;
+        }
+        for ((tag, may_see, may_see_variables), (job, run)) in TARGETS.into_iter().zip(&runs) {
+            let before = done_to(job);
+            for ((method, real), (_, made_up)) in about(job, tag, *run)
+                .into_iter()
+                .zip(about("zzzz", "zzzz", 987_654))
+            {
+                let told = call(&host, who, method, &real);
+                if may_see.contains(&who) {
+                    assert!(
+                        !told.contains("NotFound") && !told.contains("PermissionDenied"),
+                        "{who:?} {method} {real}: {told}"
+                    );
+                    seen += &told;
+                } else {
+                    let as_if_made_up = told
+                        .replace(job, "zzzz")
+                        .replace(tag, "zzzz")
+                        .replace(&format!("run {run};"), "run 987654;");
+                    let verdict = |told: &str| told.split(';').next().map(String::from);
+                    assert_eq!(
+                        verdict(&as_if_made_up),
+                        verdict(&call(&host, who, method, &made_up)),
+                        "{who:?} {method} {real}"
+                    );
+                    seen += &as_if_made_up;
+                }
+            }
+            if may_see.contains(&who) {
+                let secrets = ["command", "output", "variable"]
+                    .map(|secret| seen.contains(&format!("{tag}-{secret}")));
+                assert_eq!(
+                    secrets,
+                    [true, true, may_see_variables.contains(&who)],
+                    "{who:?} on {tag}"
+                );
+                host.ok(&["wait", job]);
+            } else {
+                assert!(call(&host, who, "Remove", &json!({ "name": job })).contains("\"error\""));
+                assert_eq!(done_to(job), before);
+            }
+        }
+        assert_no_leak(who, &seen);
+    }
+
+    host.stop(nix::sys::signal::Signal::SIGTERM);
+    for (who, stream) in listeners {
+        let told = String::from_iter(replies(stream).map(|event| event.to_string()));
+        assert_no_leak(who, &told);
+        assert!(who != Owner || told.contains("addjob"));
+    }
+}
+
+#[test]
+fn no_file_process_list_or_log_shows_another_users_secrets() {
+    if skipped_without_namespaces() {
+        return;
+    }
+    let (host, _) = populated_host();
+    let settings = json!({ "schedule": "@manual", "command": ["sleep", "300"], "env": { "S": "addjob-variable" }, "stdin": "addjob-variable" });
+    call(
+        &host,
+        Owner,
+        "Add",
+        &json!({ "name": "sleeper", "settings": settings }),
+    );
+    host.ok(&["trigger", "user/nobody/sleeper"]);
+
+    // The pattern must not find itself among the processes.
+    let search = "cd $CRONWARD_ROOT; cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ | grep -ac 'addjob-variabl[e]'; grep -rlsE '(add|tab)jo[b]' run var";
+    let found_by = |uid| {
+        text(
+            &host
+                .as_user(uid, "/bin/sh")
+                .args(["-c", search])
+                .output()
+                .unwrap()
+                .stdout,
+        )
+    };
+    until("root finds them", || {
+        !found_by(0).starts_with("0\n") && found_by(0).contains("run/cronward/runs/")
+    });
+    assert_eq!(found_by(60_201), "0\n");
+    assert!(!host.read("log").contains("-variable") && !host.read("log").contains("tabjob-output"));
+}
+
+#[test]
+fn links_and_fifos_give_a_user_nothing_that_they_could_not_read() {
+    if skipped_without_root() {
+        return;
+    }
+    let host = Host::started(&manual("plain", "echo fine", ""));
+    host.write("private/secret", "S=s3cret\n");
+    host.chmod("private/secret", 0o600);
+    host.chmod("private", 0o700);
+    let (secret, own) = (host.path("private/secret"), |name: &str| {
+        host.path("out").join(name)
+    });
+    symlink(&secret, own("symlink"))
+        .and(symlink(host.path("private"), own("folder")))
+        .and(fs::hard_link(&secret, own("hardlink")))
+        .unwrap();
+    nix::unistd::mkfifo(&own("fifo"), Mode::from_bits_truncate(0o666)).unwrap();
+    ["symlink", "folder"]
+        .into_iter()
+        .for_each(|link| std::os::unix::fs::lchown(own(link), Some(NOBODY), None).unwrap());
+
+    for (key, name) in [
+        ("env_files", "symlink"),
+        ("env_files", "hardlink"),
+        ("env_files", "fifo"),
+        ("directory", "folder"),
+    ] {
+        // As their own job, and as one that root has pointed at a folder of theirs.
+        call(
+            &host,
+            Owner,
+            "Add",
+            &json!({ "name": "a", "settings": { "schedule": "@manual", "command": "echo $S; ls", key: own(name) } }),
+        );
+        host.write(
+            "etc/cronward/jobs.d/a.toml",
+            &manual(
+                "a",
+                "echo $S; ls",
+                &format!("user = 'nobody'\n{key} = {:?}", own(name)),
+            ),
+        );
+        host.ok(&["reload"]);
+        for job in ["user/nobody/a", "a"] {
+            host.ok(&["trigger", job]);
+            let run = host.ended(job);
+            assert!(
+                run.outcome == Outcome::Failure && run.started.is_none(),
+                "{key} {name}: {run:?}"
+            );
+        }
+    }
+
+    for name in ["symlink", "hardlink", "fifo"] {
+        let table = host.path("var/spool/cron/crontabs/nobody");
+        fs::create_dir_all(table.parent().unwrap())
+            .and(fs::rename(own(name), &table))
+            .unwrap();
+        let _ = (name == "fifo").then(|| chown(&table, Some(NOBODY), None));
+        host.ctl(&["reload"]);
+        let mut told = ["GetCrontab", "Status", "List"]
+            .map(|method| call(&host, Owner, method, &json!({})))
+            .concat();
+        fs::rename(&table, own(name)).unwrap();
+
+        host.write(
+            "etc/cronward/jobs.d/c.toml",
+            &format!("[calendar.c]\nexclude_ics = {:?}\n", own(name)),
+        );
+        host.fails(&["reload"]);
+        told += &(host.ok(&["status"]) + &host.read("log"));
+        assert!(!told.contains("s3cret"), "{name}: {told}");
+    }
+    assert_eq!(host.ok(&["trigger", "-w", "plain"]), "fine\n");
+}
+
+#[test]
+fn a_users_variables_reach_only_their_job() {
+    if skipped_without_root() {
+        return;
+    }
+    let host = Host::started("");
+    // Each program that gets these leaves a file, as it would load what LD_PRELOAD names.
+    let table = format!(
+        "LD_DEBUG=libs\nLD_DEBUG_OUTPUT={}\n0 0 29 2 * echo words\n",
+        host.path("out/loader").display()
+    );
+    call(
+        &host,
+        Owner,
+        "SetCrontab",
+        &json!({ "text": STANDARD.encode(table) }),
+    );
+    host.ok(&["reload"]);
+    host.ok(&["trigger", "-w", "crontab/nobody:*"]);
+    let files = |start: &str| {
+        Vec::from_iter(
+            fs::read_dir(host.path("out"))
+                .unwrap()
+                .flatten()
+                .filter(|file| file.file_name().to_string_lossy().starts_with(start)),
+        )
+    };
+    until("the output is mailed", || files("mail").len() == 1);
+    assert_eq!(
+        Vec::from_iter(
+            files("loader")
+                .iter()
+                .map(|file| file.metadata().unwrap().uid())
+        ),
+        [NOBODY]
+    );
+}
+
+#[test]
+fn idle_slow_and_oversized_requests_leave_root_and_the_jobs_alone() {
+    if skipped_without_root() {
+        return;
+    }
+    let host = Host::started(&every_second("steady"));
+    let (is_over, before) = (AtomicBool::new(false), private_memory(host.pid()));
+    let huge = format!(
+        "{}\0",
+        json!({ "method": "io.cronward.List", "parameters": { "jobs": vec!["a"; 700_000] } })
+    );
+    let busy = format!("{}\0", json!({ "method": "io.cronward.Status" })).repeat(2000);
+    let pester = |bytes: &[u8], reads: bool| {
+        while !is_over.load(Relaxed) {
+            let mut stream = connect(&host, Owner);
+            stream
+                .set_write_timeout(Some(std::time::Duration::from_secs(1)))
+                .and(stream.set_read_timeout(stream.write_timeout().unwrap()))
+                .unwrap();
+            let _ = stream.write_all(bytes);
+            replies(stream).take(if reads { 2000 } else { 1 }).count();
+        }
+    };
+    std::thread::scope(|scope| {
+        let unfinished = &huge.as_bytes()[..huge.len() - 1];
+        for (bytes, reads) in [
+            (&b""[..], true),
+            (b"{\"method\"", true),
+            (unfinished, true),
+            (huge.as_bytes(), true),
+            (busy.as_bytes(), true),
+            (busy.as_bytes(), false),
+        ]
+        .repeat(5)
+        {
+            scope.spawn(move || pester(bytes, reads));
+        }
+        let mut most = 0;
+        let served = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            until("the job has run on", || {
+                most = most.max(private_memory(host.pid()));
+                host.history("steady").len() >= 6
+            })
+        }));
+        is_over.store(true, Relaxed);
+        assert!(served.is_ok() && most < before + (150 << 20), "{most}");
+    });
+    assert!(audit(&host, "steady") >= 5);
+
+    let stream = connect(&host, Other);
+    (&stream).write_all(huge.as_bytes()).unwrap();
+    assert_eq!(
+        replies(stream).next().unwrap()["parameters"]["message"],
+        "a call can be at most 131072 bytes long"
+    );
+}
