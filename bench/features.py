@@ -203,6 +203,7 @@ def copy_runs(daemon: Daemon, jobs: int) -> None:
 def commands() -> None:
     job, other = job_name(0), job_name(1)
     quick = [
+        ["cronctl --version"],
         ["cronctl status"],
         [f"cronctl pause {other}", f"cronctl resume {other}"],
         ["cronctl trigger hello"],

@@ -72,10 +72,11 @@ pub(super) fn took(duration: Duration) -> String {
 
 /// Cuts a line of cells to `width` columns.
 fn clipped(line: &str, width: usize) -> String {
-    if anstream::adapter::strip_str(line)
-        .map(UnicodeWidthStr::width)
-        .sum::<usize>()
-        <= width
+    if line.len() <= width
+        || anstream::adapter::strip_str(line)
+            .map(UnicodeWidthStr::width)
+            .sum::<usize>()
+            <= width
     {
         return line.into();
     }

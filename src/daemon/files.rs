@@ -10,8 +10,8 @@ use super::recovery::Found;
 use super::scheduler::now;
 use super::watcher::Update;
 use super::{Daemon, Loaded, Part};
-use crate::engine::Inherited;
-use crate::job::{Diagnostic, Flow, Job, RunId, Severity};
+use crate::engine::{Engine, Inherited, Now};
+use crate::job::{Diagnostic, Flow, RunId, Severity};
 use crate::log;
 use crate::protocol::ReloadReply;
 use crate::source::Scan;
@@ -19,6 +19,7 @@ use crate::store::Write;
 
 /// Jobs that are loaded between two looks at the timer.
 const STEP: usize = 100;
+const BACKLOG: usize = 500;
 /// After a change to this many jobs, the engine tidies up, if it has nothing to do for this long.
 const SWEEPING: usize = 1000;
 const QUIET: std::time::Duration = std::time::Duration::from_millis(200);
@@ -49,22 +50,12 @@ impl Daemon {
             self.take_in(&mut update);
             let Update { scan, askers, .. } = update;
 
-            let mut changed = false;
-            for names in scan.removed.chunks(STEP) {
-                changed |= self.decide(|engine, now| {
-                    names.iter().filter(|name| engine.unload(now, name)).count() > 0
-                });
-                tokio::task::yield_now().await;
-            }
-            for jobs in scan.jobs.chunks(STEP) {
-                changed |= self.decide(|engine, now| {
-                    jobs.iter()
-                        .filter(|job| engine.load(now, Job::clone(job)))
-                        .count()
-                        > 0
-                });
-                tokio::task::yield_now().await;
-            }
+            let changed = self
+                .in_steps(&scan.removed, |engine, now, name| engine.unload(now, name))
+                .await
+                | self
+                    .in_steps(&scan.jobs, |engine, now, job| engine.load(now, job.clone()))
+                    .await;
             let is_sweeping = scan.jobs.len() >= SWEEPING;
             drop(scan);
             self.choose_named_jobs();
@@ -87,6 +78,26 @@ impl Daemon {
             }
             tokio::task::spawn_local(Rc::clone(&self).tidy_up(is_sweeping));
         }
+    }
+
+    /// Applies `change` to each of `items` without holding up a due job. Returns whether any had an effect.
+    async fn in_steps<T>(
+        self: &Rc<Self>,
+        items: &[T],
+        change: impl Fn(&mut Engine, Now, &T) -> bool,
+    ) -> bool {
+        let (mut changes, mut stored) = (0, 0);
+        for step in items.chunks(STEP) {
+            changes += self
+                .decide(|engine, now| step.iter().filter(|item| change(engine, now, item)).count());
+            // A start waits for the store, so the store's queue has to stay short.
+            if changes - stored >= BACKLOG {
+                let _ = self.synced().await;
+                stored = changes;
+            }
+            tokio::task::yield_now().await;
+        }
+        changes > 0
     }
 
     /// Gives back the memory that loading took. The engine's maps go into the gaps that this leaves.

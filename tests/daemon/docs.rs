@@ -110,6 +110,7 @@ fn options(command: &clap::Command) -> String {
             argument
                 .get_default_values()
                 .first()
+                .filter(|_| argument.get_action().takes_values())
                 .map(|value| format!("\nThe default is {}.", value.display())),
         );
         help.extend(
@@ -119,7 +120,16 @@ fn options(command: &clap::Command) -> String {
         );
         format!(".TP\n{}\n{}\n", roff(name.trim()), roff(&help))
     };
-    command.get_arguments().map(describe).collect()
+    let is_own = |argument: &&clap::Arg| {
+        argument.get_id() != "help"
+            && argument.get_id() != "version"
+            && (!argument.is_global_set() || command.get_version().is_some())
+    };
+    command
+        .get_arguments()
+        .filter(is_own)
+        .map(describe)
+        .collect()
 }
 
 #[test]
@@ -134,7 +144,8 @@ fn the_pages_of_the_programs_list_their_commands_and_options() {
         &options(&cronward::cli::crontab::Arguments::command()),
     );
 
-    let cronctl = cronward::cli::Arguments::command();
+    let mut cronctl = cronward::cli::Arguments::command().disable_help_subcommand(true);
+    cronctl.build();
     let describe = |command: &clap::Command| {
         let name = command.get_name();
         let (name, command) = command

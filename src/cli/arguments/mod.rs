@@ -30,7 +30,9 @@ pub struct Arguments {
     pub(super) command: Command,
 }
 
+// Only the options of the command that is given get built.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Command {
     /// Show health, counts, and whatever needs attention
     Status {

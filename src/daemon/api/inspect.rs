@@ -7,7 +7,7 @@ use super::selection::{Selection, visible_job, visible_jobs};
 use crate::daemon::Daemon;
 use crate::daemon::scheduler::now;
 use crate::engine::{Circuit, JobView};
-use crate::job::{Job, Origin, Outcome, Severity};
+use crate::job::{Job, JobName, Origin, Outcome, Severity};
 use crate::protocol::*;
 use crate::schedule::Timestamp;
 use crate::store::Filter;
@@ -23,14 +23,26 @@ pub(in crate::daemon) struct Tally {
     pub jobs: usize,
     pub paused: usize,
     pub failing: usize,
+    dead_letters: usize,
+    /// The first few that are failing or have a dormant pause.
+    attention: Vec<JobName>,
 }
 
 pub(in crate::daemon) fn tally<'a>(jobs: impl Iterator<Item = JobView<'a>>) -> Tally {
-    jobs.fold(Tally::default(), |sum, view| Tally {
-        jobs: sum.jobs + 1,
-        paused: sum.paused + usize::from(view.pause().is_some()),
-        failing: sum.failing + usize::from(is_failing(&view)),
-    })
+    let mut sum = Tally::default();
+    for view in jobs {
+        let is_failing = is_failing(&view);
+        sum.jobs += 1;
+        sum.paused += usize::from(view.pause().is_some());
+        sum.failing += usize::from(is_failing);
+        sum.dead_letters += view.state.more.letters.len();
+        if sum.attention.len() < ATTENTION
+            && (is_failing || view.holds().any(|pause| pause.dormant.is_some()))
+        {
+            sum.attention.push(view.job.name().clone());
+        }
+    }
+    sum
 }
 
 /// Of `agenda`, the job that runs first. A calendar or a skip can put a run after the job's wake-up.
@@ -66,6 +78,8 @@ impl Daemon {
             jobs,
             paused,
             failing,
+            dead_letters,
+            attention,
         } = tally(visible_jobs(&engine, caller));
         let will_run = |view: &JobView<'_>| {
             view.pause().is_none() && caller.visible().includes(view.job.source().owner)
@@ -85,16 +99,12 @@ impl Daemon {
             paused,
             running: self.going(caller, is_running).len(),
             queued: self.going(caller, |run| !is_running(run)).len(),
-            dead_letters: visible_jobs(&engine, caller)
-                .map(|view| view.state.more.letters.len())
-                .sum(),
+            dead_letters,
             maintenance: engine.maintenance().to_vec(),
             failing,
-            attention: visible_jobs(&engine, caller)
-                .filter(|view| {
-                    is_failing(view) || view.holds().any(|pause| pause.dormant.is_some())
-                })
-                .take(ATTENTION)
+            attention: attention
+                .iter()
+                .filter_map(|name| engine.job(name))
                 .map(|view| self.summary(&view))
                 .collect(),
             next: soonest(engine.agenda().filter(will_run)).map(|(_, view)| self.summary(&view)),
