@@ -124,6 +124,10 @@ impl Layout {
         self.state().join("jobs")
     }
 
+    pub fn tokens(&self) -> PathBuf {
+        self.state().join("tokens.json")
+    }
+
     pub fn output(&self) -> PathBuf {
         self.state().join("output")
     }

@@ -12,8 +12,15 @@ pub mod layout;
 pub mod lint;
 pub mod log;
 pub mod protocol;
+pub mod requests;
 pub mod schedule;
 pub mod source;
 pub mod store;
 pub mod sys;
 pub mod text;
+pub mod web;
+
+#[expect(deprecated, reason = "the other provider is a large C library")]
+fn tls_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}

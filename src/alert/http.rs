@@ -1,7 +1,6 @@
 //! Webhooks and heartbeat pings.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use ring::hmac;
@@ -59,11 +58,9 @@ fn signature(secret: &str, body: &[u8]) -> String {
 }
 
 fn post(url: &str, headers: BTreeMap<String, String>, body: &[u8]) -> Verdict {
-    #[expect(deprecated, reason = "the other provider is a large C library")]
-    let ring = Arc::new(rustls::crypto::ring::default_provider());
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(ring)
+        .unversioned_rustls_crypto_provider(crate::tls_provider())
         .build();
     // A redirect would turn the request into a GET with no body, which would then pass for delivered.
     let config = Agent::config_builder()

@@ -50,6 +50,7 @@ impl Session {
             name,
             settings: Some(settings),
             transient: Some(rm),
+            only_new: None,
         })?;
         let next = reply.job.next.map_or("it has no due time".into(), |due| {
             format!("next at {}", self.screen.time_and_relative(due))

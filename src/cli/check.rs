@@ -8,9 +8,48 @@ use serde_json::json;
 
 use super::arguments::Checking;
 use super::{Failure, Outcome, Session};
-use crate::job::Severity;
+use crate::job::{Diagnostic, Severity};
+use crate::layout::Layout;
+use crate::schedule::Timestamp;
 use crate::source::{self, Catalog, Proposal};
 use crate::{config, lint, sys};
+
+#[derive(serde::Serialize)]
+pub(super) struct Report {
+    ok: bool,
+    jobs: usize,
+    pub problems: Vec<Diagnostic>,
+}
+
+/// With no `proposal`, all that is installed.
+pub(super) fn examine(
+    layout: &Layout,
+    proposal: Option<&Proposal>,
+    now: Timestamp,
+    is_strict: bool,
+) -> Report {
+    let (count, jobs, mut problems) =
+        match proposal.map(|proposal| source::try_out(layout, proposal)) {
+            Some(trial) => (trial.own.len(), trial.touched, trial.diagnostics),
+            None => {
+                let scan = Catalog::offline(layout.clone()).scan();
+                (scan.jobs.len(), scan.jobs, scan.diagnostics)
+            }
+        };
+    problems.extend(lint::lint(
+        &jobs,
+        now,
+        proposal.is_none_or(|proposal| !proposal.is_for_this_host),
+    ));
+    let ok = !problems
+        .iter()
+        .any(|problem| problem.is_error() || (is_strict && problem.severity == Severity::Warning));
+    Report {
+        ok,
+        jobs: count,
+        problems,
+    }
+}
 
 impl Session {
     pub(super) fn check(
@@ -22,33 +61,26 @@ impl Session {
             strict,
         }: Checking,
     ) -> Outcome {
-        let judges_modes = dest.is_none();
-        let (count, jobs, mut problems) = if files.is_empty() && dest.is_none() {
-            let scan = Catalog::offline(self.layout.clone()).scan();
-            (scan.jobs.len(), scan.jobs, scan.diagnostics)
-        } else {
-            let proposal = self.proposal(files, tables, dest)?;
-            let trial = source::try_out(
-                &self.layout,
-                &Proposal {
-                    is_for_this_host: !judges_modes,
+        let is_for_this_host = dest.is_some();
+        let proposal = (is_for_this_host || !files.is_empty())
+            .then(|| self.proposal(files, tables, dest))
+            .transpose()?;
+        let report = examine(
+            &self.layout,
+            proposal
+                .map(|proposal| Proposal {
+                    is_for_this_host,
                     ..proposal
-                },
-            );
-            (trial.own.len(), trial.touched, trial.diagnostics)
-        };
-        problems.extend(lint::lint(&jobs, self.screen.now, judges_modes));
-
-        let ok = !problems
-            .iter()
-            .any(|problem| problem.is_error() || (strict && problem.severity == Severity::Warning));
+                })
+                .as_ref(),
+            self.screen.now,
+            strict,
+        );
         match self.json {
-            true => self
-                .screen
-                .json(&json!({ "ok": ok, "jobs": count, "problems": problems }))?,
-            false => self.report(count, &problems, "would load")?,
+            true => self.screen.json(&report)?,
+            false => self.report(report.jobs, &report.problems, "would load")?,
         }
-        Ok(u8::from(!ok))
+        Ok(u8::from(!report.ok))
     }
 
     pub(super) fn fmt(&mut self, files: &[PathBuf], only_checks: bool) -> Outcome {

@@ -18,6 +18,7 @@ impl Session {
             match self.call(&Trigger {
                 job: job.name.to_string(),
                 force: Some(force),
+                key: None,
             }) {
                 Ok(reply) => runs.push(reply.run),
                 Err(refusal @ Failure::Client(ClientError::Daemon(_))) => {
@@ -120,6 +121,7 @@ impl Session {
         let reply = self.call(&Cancel {
             jobs: Some(jobs.names),
             tags: Some(jobs.tags),
+            run: None,
         })?;
         let lines = reply.runs.iter().map(|run| {
             let (id, is_dropped) = (

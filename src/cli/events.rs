@@ -28,7 +28,7 @@ impl Session {
             };
             for event in client.stream(&call) {
                 let event = event?;
-                screen.now = std::time::SystemTime::now().into();
+                screen.clock.now = std::time::SystemTime::now().into();
                 match &event {
                     EventsReply {
                         run: None,

@@ -13,7 +13,7 @@ use super::diff::warn_of_gaps;
 use super::screen::{WARY, cell};
 use super::timeline::{Lane, Lanes};
 use super::{Failure, Outcome, Session};
-use crate::engine::{Forecast, Standing};
+use crate::engine::{Forecast, Standing, USUAL_DURATION};
 use crate::job::{Job, JobName};
 use crate::protocol::JobSummary;
 use crate::schedule::{Span, Timestamp};
@@ -22,8 +22,6 @@ use crate::source::{self, Catalog};
 /// Starts in a list, and in a timeline.
 const MAX_LISTED: u64 = 200_000;
 const MAX_DRAWN: u64 = 2_000_000;
-/// For a job with no recorded or given duration.
-const USUAL_DURATION: Duration = Duration::from_secs(1);
 
 /// `[JOB=]DURATION`.
 pub(super) fn takes(text: &str) -> Result<(String, Span), String> {
@@ -183,24 +181,23 @@ impl Session {
             from,
             until,
         };
-        let mut parts = forecast.split();
-        parts.retain(|part| part.jobs.iter().any(|job| shown.contains(job.name())));
+        forecast.narrow_to(|job| shown.contains(job.name()));
         let (mut rows, mut lanes) = (
             Vec::new(),
             Lanes::from_iter(shown.iter().map(|name| (name.clone(), Lane::default()))),
         );
         let (most, reached) = if self.json || runs {
             // One engine, so that the rows are numbered in order.
-            forecast.jobs = parts.into_iter().flat_map(|part| part.jobs).collect();
-            let reached = forecast.run(MAX_LISTED, |run| {
-                rows.extend(shown.contains(&run.job).then(|| run.clone()))
-            });
-            rows.sort_by_cached_key(|run| run.id);
+            let reached;
+            (rows, reached) = forecast.rows(MAX_LISTED, |run| shown.contains(&run.job));
             rows.iter()
                 .for_each(|run| lanes.entry(run.job.clone()).or_default().add(run));
             (MAX_LISTED, reached)
         } else {
-            (MAX_DRAWN, draw(parts, &mut lanes).unwrap_or(until))
+            (
+                MAX_DRAWN,
+                draw(forecast.split(), &mut lanes).unwrap_or(until),
+            )
         };
         lanes.values_mut().for_each(|lane| lane.end_at(reached));
         let pile_ups = self.pile_ups(&lanes);

@@ -1,6 +1,6 @@
 //! `list`.
 
-use super::arguments::{Jobs, Listing, State};
+use super::arguments::{Jobs, Listing};
 use super::screen::{
     BAD, BUSY, Cell, FAINT, STRONG, Screen, WARY, cell, or_dash, plain, strip, style_of, tell,
 };
@@ -13,25 +13,12 @@ const GIST: usize = 40;
 /// On a narrower terminal, a job shows only its schedule, and a crontab line only its command.
 const WIDE: usize = 120;
 
-impl State {
-    fn holds_for(self, job: &JobSummary) -> bool {
-        match self {
-            Self::Failing => job.failing,
-            Self::Paused => job.paused,
-            Self::Running => !job.running.is_empty(),
-            Self::Queued => !job.waiting.is_empty(),
-            Self::Off => !job.enabled,
-            Self::Ok => job.enabled && !job.paused && !job.failing,
-        }
-    }
-}
-
 impl Session {
     pub(super) fn summaries(&mut self, jobs: Jobs) -> Result<Vec<JobSummary>, Failure> {
         Ok(self.client()?.all_jobs(List {
             jobs: Some(jobs.names),
             tags: Some(jobs.tags),
-            after: None,
+            ..List::default()
         })?)
     }
 
@@ -44,8 +31,28 @@ impl Session {
             source,
         }: Listing,
     ) -> Outcome {
-        let mut jobs = self.summaries(jobs)?;
-        let has_any = !jobs.is_empty();
+        let call = List {
+            jobs: Some(jobs.names),
+            tags: Some(jobs.tags),
+            ..List::default()
+        };
+        let mut jobs = Vec::new();
+        for state in state
+            .iter()
+            .copied()
+            .map(Some)
+            .chain(state.is_empty().then_some(None))
+        {
+            jobs.extend(self.client()?.all_jobs(List {
+                state,
+                ..call.clone()
+            })?);
+        }
+        if state.len() > 1 {
+            jobs.sort_by(|a, b| a.name.cmp(&b.name));
+            jobs.dedup_by(|a, b| a.name == b.name);
+        }
+        let has_any = !jobs.is_empty() || !state.is_empty();
         let added = self.layout.added_jobs();
         let is_from = |job: &JobSummary, source: &str| match (
             source,
@@ -57,8 +64,7 @@ impl Session {
             (piece, _) => job.source.contains(piece),
         };
         jobs.retain(|job| {
-            (state.is_empty() || state.iter().any(|state| state.holds_for(job)))
-                && user.as_ref().is_none_or(|user| job.user == *user)
+            user.as_ref().is_none_or(|user| job.user == *user)
                 && source.as_ref().is_none_or(|source| is_from(job, source))
         });
 

@@ -9,7 +9,8 @@ use serde_json::json;
 
 use super::screen::{WARY, tell};
 use super::{Failure, Outcome, Session};
-use crate::protocol::{Logs, LogsReply};
+use crate::protocol::{ClientError, Logs, LogsReply};
+use crate::requests::output::split_unfinished;
 use crate::text::{counted, printable};
 
 impl Session {
@@ -67,9 +68,7 @@ impl Session {
         self.across_restarts(|session| {
             for piece in session.client()?.stream(&call.clone()) {
                 let piece = piece?;
-                let bytes = STANDARD
-                    .decode(&piece.data)
-                    .map_err(|error| Failure::Refused(format!("garbled output: {error}")))?;
+                let bytes = piece.bytes().map_err(ClientError::from)?;
                 call.run = Some(piece.run);
                 *call.offset.get_or_insert(0) += piece.omitted + bytes.len() as u64;
                 take(&piece, &bytes)?;
@@ -91,11 +90,7 @@ impl Tamer {
     fn tame(&mut self, piece: &[u8]) -> String {
         let mut bytes = std::mem::take(&mut self.unfinished);
         bytes.extend(self.sequences.strip_next(piece).flatten());
-        let unfinished = bytes
-            .utf8_chunks()
-            .last()
-            .map_or(0, |chunk| chunk.invalid().len());
-        self.unfinished = bytes.split_off(bytes.len() - unfinished);
+        self.unfinished = split_unfinished(&mut bytes);
 
         let text = String::from_utf8_lossy(&bytes);
         let parts = text

@@ -12,6 +12,7 @@ mod forecast;
 mod history;
 mod list;
 mod logs;
+mod mcp;
 mod migrate;
 mod next;
 mod pause;
@@ -20,6 +21,7 @@ mod screen;
 mod show;
 mod status;
 mod timeline;
+mod tokens;
 mod why;
 mod workflow;
 
@@ -115,6 +117,9 @@ impl Session {
             Command::Logs { job, follow } => self.logs(job, follow),
             Command::Why { job, time } => self.why(&job, &time),
             Command::Events(jobs) => self.events(jobs),
+            Command::Token(command) => self.token(command),
+            Command::Web => self.web(),
+            Command::Mcp { allow_write } => self.mcp(allow_write),
             Command::Metrics => self.metrics(),
             Command::Reload { files, quiet } => self.reload(&files, quiet),
             Command::Check(checking) => self.check(checking),

@@ -19,8 +19,10 @@ impl Session {
             .from
             .map_or(self.screen.now, |from| from.in_zone(shown_in));
         let timeline = Timeline::starting(&schedule, &zone, from);
-        let times = std::iter::successors(timeline.next(from), |due| timeline.next(*due));
-        let times: Vec<_> = times.take(arguments.count as usize).collect();
+        let times: Vec<_> = timeline
+            .after(from)
+            .take(arguments.count as usize)
+            .collect();
 
         if self.json {
             let times = times.iter().map(|due| {

@@ -11,6 +11,7 @@ impl Session {
         let reply = self.call(&DeadLetters {
             jobs: Some(jobs.names),
             tags: Some(jobs.tags),
+            before: None,
         })?;
         if self.json {
             self.screen.json(&reply.letters)?;
@@ -48,6 +49,7 @@ impl Session {
         let reply = self.call(&Dismiss {
             jobs: Some(jobs.names),
             tags: Some(jobs.tags),
+            run: None,
         })?;
         self.conclude(
             &reply,

@@ -1,6 +1,5 @@
 //! Standard output: aligned and coloured on a terminal, plain in a pipe.
 
-use std::cell::OnceCell;
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 use std::time::{Duration, SystemTime};
@@ -12,7 +11,8 @@ use tabwriter::TabWriter;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::job::{Diagnostic, Outcome, Severity};
-use crate::schedule::{Timestamp, Zone, Zones};
+use crate::schedule::Clock;
+pub(super) use crate::schedule::roughly;
 use crate::text::printable;
 
 pub(super) const PLAIN: Style = Style::new();
@@ -123,28 +123,24 @@ pub(super) fn tell(style: Style, label: &str, message: &str) {
     );
 }
 
-/// A length of time in its largest unit.
-pub(super) fn roughly(duration: Duration) -> String {
-    match duration.as_secs() {
-        secs @ ..90 => format!("{secs} s"),
-        secs @ ..5400 => format!("{} min", (secs + 30) / 60),
-        secs @ ..172_800 => format!("{} h", (secs + 1800) / 3600),
-        secs => format!("{} days", (secs + 43_200) / 86_400),
-    }
-}
-
 pub(super) struct Screen {
     out: BufWriter<anstream::Stdout>,
-    zone: OnceCell<Zone>,
-    pub now: Timestamp,
+    pub clock: Clock,
+}
+
+impl std::ops::Deref for Screen {
+    type Target = Clock;
+
+    fn deref(&self) -> &Clock {
+        &self.clock
+    }
 }
 
 impl Screen {
     pub fn new() -> Self {
         Self {
             out: BufWriter::new(anstream::stdout()),
-            zone: OnceCell::new(),
-            now: SystemTime::now().into(),
+            clock: Clock::new(SystemTime::now().into(), None),
         }
     }
 
@@ -212,46 +208,6 @@ impl Screen {
         String::from_utf8_lossy(&text)
             .lines()
             .try_for_each(|line| self.line(clipped(line.trim_end(), width)))
-    }
-
-    /// The reader's own.
-    pub fn zone(&self) -> &Zone {
-        self.zone
-            .get_or_init(|| Zones::default().host().unwrap_or_else(|_| Zone::utc()))
-    }
-
-    pub fn time(&self, time: Timestamp) -> impl Display + use<> {
-        self.zone().local(time).format("%F %T")
-    }
-
-    /// The daemon's words give times in UTC.
-    pub fn localized(&self, text: impl Display) -> String {
-        let word = |word: &str| match word
-            .split_once('Z')
-            .and_then(|(time, rest)| Some((format!("{time}Z").parse().ok()?, rest)))
-        {
-            Some((time, rest)) => format!("{}{rest}", self.time(time)),
-            None => word.into(),
-        };
-        text.to_string()
-            .split(' ')
-            .map(word)
-            .collect::<Vec<_>>()
-            .join(" ")
-    }
-
-    pub fn relative(&self, time: Timestamp) -> String {
-        match time > self.now {
-            true => format!(
-                "in {}",
-                roughly(time.since(self.now) + Duration::from_millis(500))
-            ),
-            false => format!("{} ago", roughly(self.now.since(time))),
-        }
-    }
-
-    pub fn time_and_relative(&self, time: Timestamp) -> String {
-        format!("{} ({})", self.time(time), self.relative(time))
     }
 
     pub fn diagnostics(&mut self, diagnostics: &[Diagnostic]) -> io::Result<()> {

@@ -1,10 +1,11 @@
-//! A job that `cronctl add` has stored: one `[job.N]`, and whether it goes after its last run.
+//! What is stored through the socket: one `[job.N]` and whether it goes after its last run, or one `[calendar.N]`.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
+use super::objects::{self, Body, Kind, objects};
 use super::{Context, JobFile, Reading, jobs, reader};
 use crate::job::{Account, After, Definition, Definitions, JobName, Layer, Setting};
 
@@ -21,6 +22,42 @@ pub fn write_added(
 ) -> Result<String, String> {
     toml::to_string(&json!({ "transient": is_transient, "job": { name: settings } }))
         .map_err(|error| format!("bad settings: {error}"))
+}
+
+/// The keys in a text that [`write_added`] has made.
+pub fn keys_of_added(text: &str) -> Option<Map<String, Value>> {
+    toml::from_str::<Value>(text).ok()?["job"]
+        .as_object()?
+        .values()
+        .next()?
+        .as_object()
+        .cloned()
+}
+
+pub fn write_calendar(name: &str, settings: &Map<String, Value>) -> Result<String, String> {
+    toml::to_string(&json!({ "calendar": { name: settings } }))
+        .map_err(|error| format!("bad settings: {error}"))
+}
+
+pub fn read_calendar(path: &Path, bytes: &[u8], context: &mut Context<'_>) -> Reading<JobFile> {
+    reader::read(path, bytes, context, |reader, mut document| {
+        let read = |tables| objects(reader, tables, Kind::Calendar, objects::calendar);
+        let objects = document.remove("calendar").map(read).unwrap_or_default();
+        if objects
+            .iter()
+            .any(|object| matches!(&object.body, Body::Calendar(_, files) if !files.is_empty()))
+        {
+            reader.error(
+                0..0,
+                "only a calendar in a file may have `exclude_ics`",
+                Some("list the days in `exclude`".into()),
+            );
+        }
+        JobFile {
+            objects,
+            ..JobFile::default()
+        }
+    })
 }
 
 /// What a job that `user` adds as `name` is called.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::jobs::shared_layer;
 use super::reader::{self, Reader, Value};
-use super::{Context, Reading};
+use super::{Context, Reading, Web};
 
 use crate::job::{Count, Dialect, Layer, Limits, Origin, Size};
 use crate::schedule::{Span, Zone, Zones};
@@ -21,6 +21,7 @@ pub struct HostSettings {
     pub history: Retention,
     pub crontabs: Crontabs,
     pub textfile: Option<PathBuf>,
+    pub web: Web,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,6 +49,7 @@ impl Default for HostSettings {
             defaults: Arc::default(),
             history: Retention::default(),
             textfile: None,
+            web: Web::default(),
             crontabs: Crontabs {
                 enabled: true,
                 dialect: None,
@@ -111,6 +113,7 @@ pub fn read_host_settings(
                     let origin = Origin::Defaults { path: path.into() };
                     host.defaults = Arc::new(shared_layer(reader, value, name, origin));
                 }
+                "web" => host.web = super::web::read(reader, value),
                 "metrics" => host.textfile = textfile(reader, value),
                 "history" => host.history = retention(reader, value),
                 "crontabs" => read_crontabs(reader, value, &mut host.crontabs),
@@ -134,6 +137,7 @@ pub fn read_host_settings(
                         "history",
                         "crontabs",
                         "metrics",
+                        "web",
                     ],
                 ),
             }

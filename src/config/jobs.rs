@@ -62,7 +62,7 @@ pub fn read_job_file(
                     }
                     misplaced("put a line [job.NAME] above it")
                 }
-                "defaults" | "history" | "crontabs" | "metrics" => {
+                "defaults" | "history" | "crontabs" | "metrics" | "web" => {
                     misplaced("move it to /etc/cronward/cronward.toml")
                 }
                 name if KEYS.iter().any(|known| known.name == name) => {

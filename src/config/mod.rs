@@ -9,15 +9,19 @@ mod reader;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod web;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-pub use added::{added_name, read_added, write_added};
+pub use added::{
+    added_name, keys_of_added, read_added, read_calendar, write_added, write_calendar,
+};
 pub use format::format;
 pub use host::{HostSettings, Retention, read_host_settings};
 pub use jobs::{JobFile, read_job_file};
-pub use objects::{Body, Kind, Object};
+pub use objects::{Body, Keys, Kind, Object};
 pub use schema::{HOST_KEYS, schema};
+pub use web::Web;
 
 use crate::job::Diagnostic;
 use crate::schedule::Zones;

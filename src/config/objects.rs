@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use serde::Deserialize;
+use serde::de::IntoDeserializer;
 use serde_json::Value as Json;
 
 use super::AccountKind;
@@ -29,11 +31,15 @@ pub enum Kind {
     Alert,
 }
 
+pub type Keys = Arc<serde_json::Map<String, Json>>;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Object {
     pub name: Arc<str>,
     pub line: u32,
     pub body: Body,
+    /// For a calendar, its table as written.
+    pub keys: Option<Keys>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -73,7 +79,10 @@ pub(super) fn objects(
         if let Err(message) = check_name(name.get_ref()) {
             reader.error(name.span(), message, None);
         }
+        let keys = (kind == Kind::Calendar)
+            .then(|| Keys::deserialize(table.clone().into_deserializer()).unwrap_or_default());
         Some(Object {
+            keys,
             body: body(reader, &name, table)?,
             name: name.get_ref().as_ref().into(),
             line: reader.line(&name.span()),

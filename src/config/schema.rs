@@ -6,7 +6,7 @@ use super::objects::CALENDAR_KEYS;
 use crate::job::{Alert, KEYS, Key, Setting, Settings};
 
 /// Each with its table, an example and its meaning.
-pub const HOST_KEYS: [(&str, &str, &str, &str); 11] = [
+pub const HOST_KEYS: [(&str, &str, &str, &str); 15] = [
     (
         "",
         "timezone",
@@ -72,6 +72,30 @@ pub const HOST_KEYS: [(&str, &str, &str, &str); 11] = [
         "textfile",
         r#""/var/lib/prometheus/node-exporter/cronward.prom""#,
         "Where to keep the metrics for node_exporter. Without it, nowhere.",
+    ),
+    (
+        "web",
+        "listen",
+        r#""127.0.0.1:9417""#,
+        "Where cronward-web listens. The default is 127.0.0.1:9417.",
+    ),
+    (
+        "web",
+        "url",
+        r#""https://ops.example.com/cron""#,
+        "Where browsers reach it, if that is a proxy or another name.",
+    ),
+    (
+        "web",
+        "certificate",
+        r#""/etc/cronward/web.crt""#,
+        "A chain in PEM. With it, cronward-web speaks TLS.",
+    ),
+    (
+        "web",
+        "key",
+        r#""/etc/cronward/web.key""#,
+        "Its key in PEM, which the user cronward-web has to be able to read.",
     ),
 ];
 
@@ -163,7 +187,9 @@ pub fn schema(of_host: bool) -> Value {
     let mut schema = match of_host {
         true => table(
             host("")
-                .chain(["history", "crontabs", "metrics"].map(|name| (name, table(host(name)))))
+                .chain(
+                    ["history", "crontabs", "metrics", "web"].map(|name| (name, table(host(name)))),
+                )
                 .chain([("defaults", keys)]),
         ),
         false => table([

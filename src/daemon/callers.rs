@@ -1,6 +1,6 @@
 //! Who is on a connection, and how many connections each user may have.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 
 use super::Daemon;
 use super::ration::Ration;
-use crate::protocol::{Caller, Error, OPERATORS, Role};
+use crate::protocol::{Caller, Error, OPERATORS, Role, WEB_USER};
 use crate::sys::{accounts, socket};
 
 const PER_ADMIN: usize = 1024;
@@ -27,9 +27,9 @@ fn is_admin(uid: u32) -> bool {
     uid == 0 || uid == Uid::effective().as_raw()
 }
 
-/// The references to a user's ration count their connections.
+/// The references to a user's ration count their connections. With the uid of `cronward-web`, once that has called.
 #[derive(Default)]
-pub(super) struct Seats(RefCell<HashMap<u32, Weak<Ration>>>);
+pub(super) struct Seats(RefCell<HashMap<u32, Weak<Ration>>>, Cell<Option<u32>>);
 
 /// Counts one connection until it is dropped.
 pub(super) struct Seat(Rc<Ration>, u32);
@@ -38,12 +38,13 @@ impl Seats {
     pub fn take(&self, uid: u32) -> Result<Seat, Error> {
         let mut seats = self.0.borrow_mut();
         seats.retain(|_, ration| ration.strong_count() > 0);
+        let has_many = |uid| is_admin(uid) || self.1.get() == Some(uid);
         let own = seats.get(&uid).map_or(0, Weak::strong_count);
         let users = seats
             .iter()
-            .filter(|(uid, _)| !is_admin(**uid))
+            .filter(|(uid, _)| !has_many(**uid))
             .map(|(_, ration)| ration.strong_count());
-        let is_full = match is_admin(uid) {
+        let is_full = match has_many(uid) {
             true => own >= PER_ADMIN,
             false => {
                 own >= PER_USER
@@ -52,7 +53,7 @@ impl Seats {
             }
         };
         if is_full {
-            return Err(Error::Refused {
+            return Err(Error::Full {
                 message: "too many connections; close some and try again".into(),
             });
         }
@@ -83,12 +84,7 @@ impl Daemon {
             } else {
                 self.user.clone()
             };
-            return Ok(Caller {
-                uid,
-                name,
-                role: Role::Admin,
-                may_schedule: true,
-            });
+            return Ok(Caller::new(uid, name, Role::Admin, true, None));
         }
 
         let mut groups = socket::peer_groups(stream).unwrap_or_default();
@@ -97,24 +93,30 @@ impl Daemon {
         let look_up = move || {
             let is_operator = matches!(accounts::group(OPERATORS), Ok(Some(gid)) if groups.contains(&gid.as_raw()));
             let name = accounts::user_name(uid);
-            let may_schedule = crate::source::may_schedule(&layout, &name, dialect);
-            Caller {
-                uid,
-                name,
-                role: if is_operator {
-                    Role::Operator
-                } else {
-                    Role::User
-                },
-                may_schedule,
-            }
+            let may_schedule =
+                name != WEB_USER && crate::source::may_schedule(&layout, &name, dialect);
+            let role = if is_operator && name != WEB_USER {
+                Role::Operator
+            } else {
+                Role::User
+            };
+            Caller::new(uid, name, role, may_schedule, None)
         };
         let in_turn = async {
             let turn = LOOKUPS.acquire().await;
             tokio::task::spawn_blocking(move || (look_up(), turn).0).await
         };
         match tokio::time::timeout(LOOKUP_PATIENCE, in_turn).await {
-            Ok(Ok(caller)) => Ok(caller),
+            Ok(Ok(caller)) => {
+                self.seats.1.update(|web| {
+                    if caller.name == WEB_USER {
+                        Some(uid)
+                    } else {
+                        web
+                    }
+                });
+                Ok(caller)
+            }
             _ => Err(
                 "cannot look up who you are: the name service is not answering"
                     .to_string()

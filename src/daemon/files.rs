@@ -169,6 +169,7 @@ impl Daemon {
             zone: scan.zone.clone(),
             dialect: scan.dialect,
             alerts: std::mem::take(&mut scan.alerts),
+            calendars: std::mem::take(&mut scan.calendars),
             problems,
         };
         self.report_alerts();

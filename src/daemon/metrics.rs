@@ -12,7 +12,7 @@ use super::api::is_failing;
 use super::scheduler::now;
 use super::{Daemon, Part};
 use crate::engine::{Circuit, JobView};
-use crate::job::{Cause, JobName, Outcome, Run};
+use crate::job::{Cause, JobName, Outcome, Run, Visible};
 use crate::schedule::Timestamp;
 use crate::sys;
 
@@ -154,8 +154,8 @@ impl Daemon {
             .retain(|name, _| *name <= counters.last_named && engine.job(name).is_some());
     }
 
-    /// `shows` says whose jobs may be named.
-    pub(super) fn metrics(&self, shows: impl Fn(Option<u32>) -> bool) -> String {
+    /// Only `visible` jobs are named.
+    pub(super) fn metrics(&self, visible: &Visible) -> String {
         let (engine, counters, now, mut text) = (
             self.engine.borrow(),
             self.counters.borrow(),
@@ -251,7 +251,7 @@ impl Daemon {
             .jobs()
             .filter(has_series)
             .take(MAX_NAMED)
-            .filter(|view| shows(view.job.source().owner))
+            .filter(|view| visible.has_job(view.job))
             .collect();
         let each = named.iter().flat_map(|view| {
             by_outcome(
@@ -331,7 +331,7 @@ impl Daemon {
             };
             let mut trouble = None;
             if let Some(path) = path {
-                let text = self.metrics(|_| true);
+                let text = self.metrics(&Visible::ALL);
                 let write = move || {
                     replace(&path, &text).map_err(|error| {
                         format!("cannot write {}: {}", path.display(), sys::describe(&error))

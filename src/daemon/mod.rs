@@ -21,6 +21,7 @@ mod spec;
 mod startup;
 mod strays;
 mod systemd;
+mod tokens;
 mod watcher;
 
 use std::cell::{Cell, RefCell};
@@ -93,6 +94,7 @@ struct Daemon {
     /// The task that accepts connections.
     door: RefCell<Option<tokio::task::JoinHandle<()>>>,
     seats: callers::Seats,
+    keyring: tokens::Keyring,
 
     watcher: watcher::Watcher,
     loaded: RefCell<Loaded>,
@@ -107,6 +109,7 @@ struct Loaded {
     zone: Zone,
     dialect: Dialect,
     alerts: Vec<std::sync::Arc<crate::job::Alert>>,
+    calendars: crate::source::Calendars,
     problems: Vec<Diagnostic>,
 }
 
@@ -158,6 +161,7 @@ impl Daemon {
             log::is_stalled()
                 .then(|| "the log is not keeping up, and lines are being left out of it".into()),
         );
+        troubles.extend(self.keyring.fault.clone());
         troubles
     }
 }

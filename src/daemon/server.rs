@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use super::ration::Ration;
 use super::startup::failed;
+use super::tokens::Token;
 use super::{Daemon, Part};
 use crate::log;
 use crate::protocol::wire::{self, MAX_CALL, Reply, USUAL_CALL};
@@ -104,6 +105,7 @@ async fn read_call<'a>(
 /// One call, and the way back to its caller.
 pub(super) struct Exchange<'a> {
     pub caller: &'a Caller,
+    pub token: Option<&'a Token>,
     stream: &'a mut UnixStream,
     call: Call,
 }
@@ -111,7 +113,9 @@ pub(super) struct Exchange<'a> {
 impl Exchange<'_> {
     /// Checks the caller's right to the method, and reads its parameters.
     pub fn accept<M: Method>(&mut self) -> Result<M, Error> {
-        self.caller.check(M::ACCESS)?;
+        self.caller
+            .check_token(M::TOKENS)
+            .and_then(|()| self.caller.check(M::ACCESS))?;
         if M::STREAMS && !self.call.more {
             return Err(Error::ExpectedMore {});
         }
@@ -141,6 +145,9 @@ impl Exchange<'_> {
         parameters: &impl Serialize,
         continues: bool,
     ) -> Result<(), Error> {
+        self.token
+            .filter(|_| continues)
+            .map_or(Ok(()), Token::check)?;
         self.send(&Reply {
             parameters,
             continues,
@@ -157,7 +164,7 @@ impl Exchange<'_> {
         }
     }
 
-    /// Awaits `work`, unless the caller hangs up first.
+    /// Awaits `work`, unless the caller hangs up or their token lapses first.
     pub async fn unless_abandoned<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
         // A caller may close its sending half and still listen, so only a full hang-up counts. The
         // watch is on a copy, since it uses up readiness that replies depend on.
@@ -176,6 +183,7 @@ impl Exchange<'_> {
         };
         tokio::select! {
             result = work => Ok(result),
+            Some(error) = async { Some(self.token?.lapsed().await) } => Err(error),
             () = hung_up => Err("the caller hung up".to_string().into()),
         }
     }
@@ -273,12 +281,24 @@ impl Daemon {
                 Err(error) => return Err(error),
             };
 
+            let checked = call
+                .token
+                .as_deref()
+                .map(|secret| self.keyring.authenticate(secret))
+                .transpose();
+            let token = checked.clone().unwrap_or_default();
+            let bearer = token.as_deref().map(Token::caller);
             let mut exchange = Exchange {
-                caller: &caller,
+                caller: bearer.as_ref().unwrap_or(&caller),
+                token: token.as_deref(),
                 stream: stream.get_mut(),
                 call,
             };
-            if let Err(error) = self.route(&mut exchange).await {
+            let answered = async {
+                checked?;
+                self.route(&mut exchange).await
+            };
+            if let Err(error) = answered.await {
                 exchange.send(&error).await?;
             }
             // A caller that sends calls without a break must not keep the timer waiting.

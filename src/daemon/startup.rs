@@ -165,6 +165,7 @@ async fn start(
         adding: Default::default(),
         door: RefCell::default(),
         seats: Default::default(),
+        keyring: super::tokens::Keyring::open(layout.tokens()),
         watcher,
         loaded: RefCell::default(),
         troubles: RefCell::default(),

@@ -1,10 +1,41 @@
 //! What people ask for: trigger, skip, cancel and stop.
 
-use super::{Action, Engine, Now, Refusal};
-use crate::job::{Cause, JobName, Run};
+use std::time::Duration;
+
+use super::{Action, Engine, JobView, Now, Refusal};
+use crate::job::{Cause, JobName, Keyed, Run, RunId};
 use crate::schedule::Timestamp;
 
+/// For how long, and for how many of one job's runs, an idempotency key holds.
+const KEY_LASTS: Duration = Duration::from_secs(86_400);
+const MAX_KEYS: usize = 100;
+
+impl JobView<'_> {
+    pub fn run_with_key(&self, hash: u64, now: Timestamp) -> Option<RunId> {
+        self.state
+            .more
+            .keys
+            .iter()
+            .find(|key| key.hash == hash && now.since(key.time) < KEY_LASTS)
+            .map(|key| key.run)
+    }
+}
+
 impl Engine {
+    /// Call this in the decision that triggers the run, so that the two are stored together.
+    pub fn remember_key(&mut self, now: Now, run: &Run, hash: u64) {
+        self.update(&run.job, |state| {
+            let keys = &mut state.more.keys;
+            keys.retain(|key| now.wall.since(key.time) < KEY_LASTS);
+            keys.push(Keyed {
+                hash,
+                run: run.id,
+                time: now.wall,
+            });
+            keys.drain(..keys.len().saturating_sub(MAX_KEYS));
+        });
+    }
+
     /// Takes on a run now, under the job's rules.
     pub fn trigger(
         &mut self,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
-use super::{Action, Engine, Inherited, Limits, Now};
+use super::{Action, Engine, Inherited, JobView, Limits, Now};
 use crate::job::{Job, JobName, Outcome, Pause, Run, RunId};
 use crate::schedule::{Timeline, Timestamp};
 
@@ -18,11 +18,34 @@ pub struct Forecast<'a> {
 }
 
 /// How a job stands in a running daemon.
+#[derive(Default, PartialEq)]
 pub struct Standing {
     pub holds: Vec<Pause>,
     pub skips: Option<Timestamp>,
     pub runs: u64,
     pub breaker_until: Option<Timestamp>,
+}
+
+/// For a job with no recorded or given duration.
+pub const USUAL_DURATION: Duration = Duration::from_secs(1);
+/// Due times that start nothing take steps too, and a start takes about three.
+const STEPS_PER_START: u64 = 8;
+
+impl JobView<'_> {
+    /// `None` if it stands as a new job would.
+    pub fn standing(&self) -> Option<Standing> {
+        let (more, breaker) = (&self.state.more, self.job.settings().breaker);
+        let standing = Standing {
+            holds: self.holds().cloned().collect(),
+            skips: more.skip.as_ref().map(|(due, _)| *due),
+            runs: more.runs,
+            breaker_until: more
+                .breaker_opened
+                .zip(breaker)
+                .map(|(opened, breaker)| opened + breaker.cooldown.0),
+        };
+        (standing != Standing::default()).then_some(standing)
+    }
 }
 
 impl Engine {
@@ -57,6 +80,24 @@ impl Forecast<'_> {
             .into_iter()
             .chain(alone.into_iter().map(|job| vec![job]));
         parts.map(|jobs| Self { jobs, ..*self }).collect()
+    }
+
+    /// Leaves out the jobs that cannot affect a wanted one.
+    pub fn narrow_to(&mut self, is_wanted: impl Fn(&Job) -> bool) {
+        self.jobs = self
+            .split()
+            .into_iter()
+            .filter(|part| part.jobs.iter().any(&is_wanted))
+            .flat_map(|part| part.jobs)
+            .collect();
+    }
+
+    /// The wanted rows in the order of their ids, and how far [`Self::run`] got.
+    pub fn rows(&self, most: u64, is_wanted: impl Fn(&Run) -> bool) -> (Vec<Run>, Timestamp) {
+        let mut rows = Vec::new();
+        let reached = self.run(most, |run| rows.extend(is_wanted(run).then(|| run.clone())));
+        rows.sort_by_cached_key(|run| run.id);
+        (rows, reached)
     }
 
     /// About how many there are, whatever becomes of them.
@@ -104,7 +145,8 @@ impl Forecast<'_> {
         let (mut going, mut unstarted, mut assumed) =
             (Going::default(), BTreeMap::new(), BTreeMap::new());
 
-        loop {
+        let mut steps = 0;
+        let reached = loop {
             for action in engine.take_actions(now) {
                 match action {
                     Action::Go(run) => {
@@ -136,22 +178,26 @@ impl Forecast<'_> {
             }
 
             let next = going.next_end().into_iter().chain(engine.next_wake()).min();
-            let Some(next) = next.filter(|next| *next < self.until && starts < most) else {
-                break;
+            let Some(next) = next.filter(|next| *next < self.until) else {
+                break self.until;
             };
+            steps += 1;
+            if starts >= most || steps > most * STEPS_PER_START {
+                break now.wall;
+            }
             now = at(next.max(now.wall));
             match going.take_ended(now.wall) {
                 Some(run) => engine.finish(now, run),
                 None => engine.tick(now),
             }
-        }
+        };
 
         engine
             .running
             .values()
             .chain(unstarted.values())
             .for_each(|run| _ = take(run));
-        if starts < most { self.until } else { now.wall }
+        reached
     }
 }
 

@@ -33,7 +33,7 @@ pub use admission::Refusal;
 use agenda::Agenda;
 pub use breaker::Circuit;
 pub use clock::Now;
-pub use forecast::{Forecast, Standing};
+pub use forecast::{Forecast, Standing, USUAL_DURATION};
 pub use holds::EVERY_JOB;
 pub use recovery::Inherited;
 pub use view::JobView;
@@ -317,6 +317,17 @@ impl Engine {
                 due,
             )
         }
+    }
+
+    /// Adds to the record of changes what only root may read.
+    pub fn note_privately(&mut self, now: Now, what: String, by: &str) {
+        self.actions.push(Action::Note(Change {
+            time: now.wall,
+            job: None,
+            owner: Some(0),
+            what,
+            by: Some(by.into()),
+        }));
     }
 
     /// Adds to the record of changes.

@@ -33,8 +33,15 @@ impl<'a> JobView<'a> {
     /// When the coming runs start, as far as that is known: without the due times that the calendar
     /// or `cronctl skip` leaves out, and with `spread`.
     pub fn upcoming(&self) -> impl Iterator<Item = Timestamp> + use<'a> {
+        self.upcoming_from(Timestamp::default())
+    }
+
+    pub fn upcoming_from(&self, time: Timestamp) -> impl Iterator<Item = Timestamp> + use<'a> {
         let view = *self;
-        let mut last = None;
+        let mut last = view
+            .wake
+            .filter(|wake| *wake < time)
+            .map(|_| time - view.lag() - Timestamp::TICK);
         let dues = std::iter::from_fn(move || {
             let next = last.map_or(view.wake.map(|wake| wake - view.lag()), |due| {
                 view.timeline().next(due)

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Action, Engine, Now};
+use super::{Action, Engine, JobView, Now};
 use crate::job::{Cause, Flow, Job, JobName, Outcome, Run, RunId};
 
 #[derive(Default)]
@@ -67,6 +67,23 @@ impl Workflows {
 }
 
 impl Engine {
+    /// The job that begins the workflow of `name`, and all downstream of it; none if there is no such workflow.
+    pub fn workflow_of(&self, name: &str) -> Vec<JobView<'_>> {
+        let before = |view: &JobView<'_>| self.job(view.job.settings().after.0.keys().next()?);
+        // No cycle is loaded, but one can exist for a moment while files change.
+        let first = std::iter::successors(self.job(name), before)
+            .take(self.slots.len())
+            .last();
+        let steps = first
+            .map(|first| self.workflows.downstream(first.job.name()))
+            .unwrap_or_default();
+        first
+            .filter(|_| !steps.is_empty())
+            .into_iter()
+            .chain(steps.into_iter().filter_map(|step| self.job(step)))
+            .collect()
+    }
+
     pub(super) fn step_ended(&mut self, now: Now, run: &Run) {
         let Some(id) = run.workflow else { return };
         let begin = || Flow {

@@ -18,6 +18,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use wildmatch::WildMatch;
+
 pub use alert::{Alert, AlertDraft, Channel, Event, Notification};
 pub use cron::{CronLine, Dialect};
 pub use definitions::{Definition, Definitions, Packed};
@@ -27,7 +29,7 @@ pub use policy::{After, Backoff, CatchUp, Count, OnResume, Retry};
 pub use resources::{IoClass, LIMIT_NAMES, Size};
 pub use run::{Cause, Change, Outcome, Run, RunId};
 pub use settings::{KEYS, Key, Layer, Links, MergedEnvs, Origin, PATH, Setting, Settings};
-pub use state::{Failed, Flow, JobState, LastRun, Letter, Pause, Policies, Unlisted};
+pub use state::{Failed, Flow, JobState, Keyed, LastRun, Letter, Pause, Policies, Unlisted};
 pub use values::{Account, Argv, Command, Env, Input, Overlap, Shell, one_or_many, string};
 
 use crate::schedule::{Schedule, Timestamp, Zone};
@@ -188,12 +190,13 @@ pub struct Source {
     pub owner: Option<u32>,
 }
 
-/// A set of owners: whose jobs someone may see.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+/// The jobs that someone may see: those of a set of owners, and of those perhaps only some.
+#[derive(Clone, Debug, Default)]
 pub struct Visible {
     pub everyone: bool,
     pub system: bool,
     pub owner: Option<u32>,
+    pub names: Option<Arc<WildMatch>>,
 }
 
 impl Visible {
@@ -201,9 +204,23 @@ impl Visible {
         everyone: true,
         system: true,
         owner: None,
+        names: None,
     };
 
-    pub fn includes(self, owner: Option<u32>) -> bool {
-        self.everyone || owner.map_or(self.system, |owner| self.owner == Some(owner))
+    /// With no `name`, it is about a file or the host.
+    pub fn includes(&self, name: Option<&JobName>, owner: Option<u32>) -> bool {
+        (self.everyone || owner.map_or(self.system, |owner| self.owner == Some(owner)))
+            && self
+                .names
+                .as_ref()
+                .is_none_or(|glob| name.is_some_and(|name| glob.matches(name)))
+    }
+
+    pub fn has_job(&self, job: &Job) -> bool {
+        self.includes(Some(job.name()), job.source().owner)
+    }
+
+    pub fn has_run(&self, run: &Run) -> bool {
+        self.includes(Some(&run.job), run.owner)
     }
 }

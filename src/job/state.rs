@@ -69,6 +69,9 @@ pub struct Policies {
     pub troubled: BTreeSet<String>,
     /// What `history = false` has left out.
     pub unlisted: Unlisted,
+    /// The newest triggers that came with an idempotency key, oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keys: Vec<Keyed>,
 }
 
 impl Policies {
@@ -171,6 +174,13 @@ pub struct Failed {
     pub due: Timestamp,
     pub outcome: Outcome,
     pub workflow: Option<RunId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Keyed {
+    pub hash: u64,
+    pub run: RunId,
+    pub time: Timestamp,
 }
 
 /// Runs that are only counted.

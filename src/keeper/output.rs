@@ -174,6 +174,11 @@ pub fn read(file: &File, offset: u64) -> io::Result<Piece> {
     }
 }
 
+/// How much the run has printed so far.
+pub fn total(file: &File) -> io::Result<u64> {
+    Ok(read_shape(file)?.map_or(0, |shape| shape.total))
+}
+
 /// `None` until the first write is complete.
 fn read_shape(file: &File) -> io::Result<Option<Shape>> {
     let mut words = [[0; 8]; 5];

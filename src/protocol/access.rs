@@ -1,12 +1,21 @@
 //! Who may do what. The caller is whoever the kernel says is at the other end of the socket.
 
-use super::Error;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
+
+use super::{Error, Scope, TokenInfo, Tokens};
 use crate::job::{Diagnostic, Visible};
 
 /// The group whose members may see and operate system jobs.
 pub const OPERATORS: &str = "cronward";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// `cronward-web` runs as this user, who has no jobs and many connections.
+pub const WEB_USER: &str = "cronward-web";
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Role {
     /// Root, or the daemon's own user.
     Admin,
@@ -24,22 +33,86 @@ pub enum Access {
     /// It is about the whole host, and changes nothing.
     Operator,
     Admin,
+    /// Root, or any token with its scope.
+    Delegated,
 }
 
 #[derive(Clone, Debug)]
 pub struct Caller {
+    /// For a token, that of the user whom it is bound to.
     pub uid: u32,
     /// Recorded with each change.
     pub name: String,
     pub role: Role,
     /// `cron.allow` and `cron.deny` let this user have jobs.
     pub may_schedule: bool,
+    /// It narrows what the rest allows.
+    pub token: Option<TokenInfo>,
+    visible: Visible,
 }
 
 impl Caller {
+    pub fn new(
+        uid: u32,
+        name: String,
+        role: Role,
+        may_schedule: bool,
+        token: Option<TokenInfo>,
+    ) -> Self {
+        let names = token
+            .as_ref()
+            .and_then(|token| token.job.as_deref())
+            .map(|glob| Arc::new(WildMatch::new(glob)));
+        let visible = Visible {
+            everyone: role == Role::Admin,
+            system: role != Role::User,
+            owner: may_schedule.then_some(uid),
+            names,
+        };
+        Self {
+            uid,
+            name,
+            role,
+            may_schedule,
+            token,
+            visible,
+        }
+    }
+
+    /// The account, where `name` may be a token's.
+    pub fn user(&self) -> &str {
+        self.token
+            .as_ref()
+            .and_then(|token| token.user.as_ref())
+            .unwrap_or(&self.name)
+    }
+
+    /// Whose own the jobs that they add are; `None` makes system jobs, which no token can.
+    pub fn owner_of_additions(&self) -> Option<&str> {
+        (self.role != Role::Admin || self.token.is_some()).then(|| self.user())
+    }
+
+    pub fn check_token(&self, needed: Tokens) -> Result<(), Error> {
+        let message = match (&self.token, needed) {
+            (Some(_), Tokens::None) => "no token may do this".into(),
+            (Some(token), Tokens::With(scope)) if !token.scopes.contains(&scope) => {
+                format!("the token lacks the scope {scope}")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::PermissionDenied { message })
+    }
+
     pub fn check(&self, access: Access) -> Result<(), Error> {
         match (access, self.role) {
-            (Access::VisibleJobs, _) | (Access::Admin, Role::Admin) => Ok(()),
+            (Access::Admin | Access::Delegated, _) if self.visible.names.is_some() => {
+                Err(Error::PermissionDenied {
+                    message: "this concerns the whole host, and the token is for only some jobs"
+                        .into(),
+                })
+            }
+            (Access::Delegated, _) if self.token.is_some() => Ok(()),
+            (Access::VisibleJobs, _) | (Access::Admin | Access::Delegated, Role::Admin) => Ok(()),
             (Access::Operator, Role::User) => Err(Error::PermissionDenied {
                 message: "only root and the group cronward may do this".into(),
             }),
@@ -48,30 +121,33 @@ impl Caller {
             (Access::OwnJobs, _) => Err(Error::PermissionDenied {
                 message: "cron.allow or cron.deny does not let you have jobs".into(),
             }),
-            (Access::Admin, _) => Err(Error::PermissionDenied {
+            (Access::Admin | Access::Delegated, _) => Err(Error::PermissionDenied {
                 message: "only root may do this".into(),
             }),
         }
     }
 
     /// The jobs that the caller may see and operate. Any other does not exist, to them.
-    pub fn visible(&self) -> Visible {
-        Visible {
-            everyone: self.role == Role::Admin,
-            system: self.role != Role::User,
-            owner: self.may_schedule.then_some(self.uid),
-        }
+    pub fn visible(&self) -> &Visible {
+        &self.visible
     }
 
     /// Whether the caller may see the variables and input of a job of `owner`.
     pub fn may_see_secrets(&self, owner: Option<u32>) -> bool {
-        self.role == Role::Admin || (owner.is_some() && self.visible().owner == owner)
+        let is_own = owner.is_some() && self.visible.owner == owner;
+        match self.token {
+            Some(_) => is_own && self.check_token(Tokens::With(Scope::WriteJobs)).is_ok(),
+            None => is_own || self.role == Role::Admin,
+        }
     }
 
     /// What the caller may learn of a problem with a file. Its words can quote a secret.
     pub fn redact(&self, problem: &Diagnostic) -> Option<Diagnostic> {
         let owner = problem.owner;
-        let problem = self.visible().includes(owner).then(|| problem.clone())?;
+        let problem = self
+            .visible
+            .includes(None, owner)
+            .then(|| problem.clone())?;
         if self.may_see_secrets(owner) || problem.line.is_none() {
             return Some(problem);
         }
@@ -108,14 +184,9 @@ mod tests {
                 [false, false, false],
             ),
         ] {
-            let caller = Caller {
-                uid: 1000,
-                name: "user".into(),
-                role,
-                may_schedule,
-            };
+            let caller = Caller::new(1000, "user".into(), role, may_schedule, None);
             assert_eq!(
-                [system, own, other].map(|owner| caller.visible().includes(owner)),
+                [system, own, other].map(|owner| caller.visible().includes(None, owner)),
                 sees,
                 "{role:?}"
             );

@@ -1,15 +1,23 @@
 //! A blocking client.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::wire::{self, Call, Reply};
 use super::{Error, INTERFACE, Method};
 use crate::sys::{self, socket};
 
-pub struct Client(BufReader<UnixStream>);
+pub struct Client {
+    socket: PathBuf,
+    stream: BufReader<UnixStream>,
+    /// What calls are made with, rather than the process's own rights.
+    pub token: Option<String>,
+}
 
 #[derive(serde::Deserialize)]
 struct Verdict {
@@ -31,14 +39,45 @@ impl Client {
     pub fn connect(path: &Path) -> Result<Self, ClientError> {
         let stream = socket::with_address(path, |address| UnixStream::connect(address));
         stream
-            .map(|stream| Self(BufReader::new(stream)))
+            .map(|stream| Self {
+                socket: path.into(),
+                stream: BufReader::new(stream),
+                token: None,
+            })
             .map_err(|error| ClientError::NoDaemon(path.into(), error))
+    }
+
+    /// A second connection with the same rights.
+    pub fn another(&self) -> Result<Self, ClientError> {
+        Ok(Self {
+            token: self.token.clone(),
+            ..Self::connect(&self.socket)?
+        })
+    }
+
+    /// Between calls, whether the daemon has not hung up.
+    pub fn is_open(&self) -> bool {
+        poll(
+            &mut [PollFd::new(
+                self.stream.get_ref().as_fd(),
+                PollFlags::POLLIN,
+            )],
+            PollTimeout::ZERO,
+        ) == Ok(0)
+    }
+
+    /// For another thread to hang up with.
+    pub fn handle(&self) -> Result<UnixStream, ClientError> {
+        self.stream
+            .get_ref()
+            .try_clone()
+            .map_err(|error| ClientError::NoDaemon(self.socket.clone(), error))
     }
 
     /// How long to wait for each reply; `None` is for ever.
     pub fn set_timeout(&self, timeout: Option<Duration>) {
         let _ = self
-            .0
+            .stream
             .get_ref()
             .set_read_timeout(timeout.map(|timeout| timeout.max(Duration::from_millis(1))));
     }
@@ -88,10 +127,11 @@ impl Client {
             parameters: Some(method),
             more: M::STREAMS,
             oneway: false,
+            token: self.token.clone(),
         };
         // If the daemon has hung up, its reason is waiting to be read.
         let _ = self
-            .0
+            .stream
             .get_mut()
             .write_all(&wire::frame(&call).map_err(ClientError::Garbled)?);
         Ok(())
@@ -99,7 +139,7 @@ impl Client {
 
     fn receive<M: Method>(&mut self) -> Result<Reply<M::Reply>, ClientError> {
         let mut message = Vec::new();
-        match self.0.read_until(0, &mut message) {
+        match self.stream.read_until(0, &mut message) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 return Err(ClientError::TimedOut);
             }
@@ -115,6 +155,12 @@ impl Client {
             _ => Err(serde_json::from_slice(&message)
                 .map_or_else(ClientError::Garbled, ClientError::Daemon)),
         }
+    }
+}
+
+impl From<Error> for ClientError {
+    fn from(error: Error) -> Self {
+        Self::Daemon(error)
     }
 }
 

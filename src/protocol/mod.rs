@@ -8,6 +8,7 @@ mod client;
 mod idl;
 mod methods;
 mod replies;
+mod tokens;
 mod views;
 pub mod wire;
 
@@ -15,11 +16,12 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use access::{Access, Caller, OPERATORS, Role};
+pub use access::{Access, Caller, OPERATORS, Role, WEB_USER};
 pub use client::{Client, ClientError};
 pub use idl::description;
 pub use methods::*;
 pub use replies::*;
+pub use tokens::*;
 pub use views::*;
 
 pub const INTERFACE: &str = "io.cronward";
@@ -28,6 +30,7 @@ pub const INTERFACE: &str = "io.cronward";
 pub trait Method: Serialize + DeserializeOwned + JsonSchema {
     const NAME: &'static str;
     const ACCESS: Access;
+    const TOKENS: Tokens;
     /// It sends any number of replies, and has to be called with `more`.
     const STREAMS: bool;
     type Reply: Serialize + DeserializeOwned + JsonSchema;
@@ -43,6 +46,12 @@ pub enum Error {
     Refused { message: String },
     #[serde(rename = "io.cronward.PermissionDenied")]
     PermissionDenied { message: String },
+    #[serde(rename = "io.cronward.Unauthenticated")]
+    Unauthenticated { message: String },
+    #[serde(rename = "io.cronward.Invalid")]
+    Invalid { message: String },
+    #[serde(rename = "io.cronward.Full")]
+    Full { message: String },
     #[serde(rename = "io.cronward.Conflict")]
     Conflict { message: String },
     #[serde(rename = "io.cronward.Failed")]
@@ -58,7 +67,7 @@ pub enum Error {
 }
 
 /// The interface's own errors, with what they mean.
-const ERRORS: [(&str, &str); 5] = [
+const ERRORS: [(&str, &str); 8] = [
     (
         "NotFound",
         "No such job or run, or none that the caller may see.",
@@ -68,9 +77,23 @@ const ERRORS: [(&str, &str); 5] = [
         "The job's rules or the daemon's state do not allow it now.",
     ),
     ("PermissionDenied", "The caller may not do this."),
+    (
+        "Unauthenticated",
+        "The token is unknown, revoked or expired.",
+    ),
+    ("Invalid", "A value is wrong."),
+    ("Full", "A queue has no room now."),
     ("Conflict", "It is no longer as the caller expected."),
     ("Failed", "The daemon tried and could not."),
 ];
+
+impl Error {
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::Invalid {
+            message: message.into(),
+        }
+    }
+}
 
 impl From<String> for Error {
     fn from(message: String) -> Self {
@@ -84,6 +107,9 @@ impl std::fmt::Display for Error {
             Self::NotFound { message }
             | Self::Refused { message }
             | Self::PermissionDenied { message }
+            | Self::Unauthenticated { message }
+            | Self::Invalid { message }
+            | Self::Full { message }
             | Self::Conflict { message }
             | Self::Failed { message } => f.write_str(message),
             Self::InterfaceNotFound { interface: name } | Self::MethodNotFound { method: name } => {

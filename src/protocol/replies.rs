@@ -1,5 +1,7 @@
 //! What the methods reply.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -54,6 +56,12 @@ pub struct ShowReply {
     pub recent_runs: usize,
     pub recent_successes: usize,
     pub settings: Vec<ShownSetting>,
+    /// Every job of its workflow, up to 200; none if it has none.
+    pub workflow: Vec<Step>,
+    /// Its own keys, if the caller may store it anew with Add.
+    pub stored: Option<serde_json::Map<String, serde_json::Value>>,
+    /// It was added to be removed after its last run.
+    pub transient: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -163,4 +171,33 @@ pub struct EventsReply {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MetricsReply {
     pub text: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ForecastReply {
+    pub from: Timestamp,
+    /// Earlier than asked for if there are too many rows.
+    pub until: Timestamp,
+    /// In order of due time. Their ids mean nothing outside this reply.
+    pub runs: Vec<Run>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TimelineReply {
+    pub from: Timestamp,
+    pub until: Timestamp,
+    pub lanes: Vec<Lane>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CalendarsReply {
+    pub calendars: Vec<CalendarInfo>,
+}
+
+impl LogsReply {
+    pub fn bytes(&self) -> Result<Vec<u8>, super::Error> {
+        STANDARD
+            .decode(&self.data)
+            .map_err(|error| format!("garbled output: {error}").into())
+    }
 }

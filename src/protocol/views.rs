@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::job::{JobName, LastRun, Pause, RunId, Unlisted};
+use crate::job::{JobName, LastRun, Outcome, Pause, RunId, Unlisted};
 use crate::schedule::Timestamp;
 
 /// A job at a glance.
@@ -79,4 +79,60 @@ pub struct SkippedJob {
     /// The due time that is left out; null if there is none.
     pub due: Option<Timestamp>,
     pub next: Option<Timestamp>,
+}
+
+/// What a list can be narrowed to.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum JobCondition {
+    Failing,
+    Paused,
+    Running,
+    Queued,
+    Off,
+    Ok,
+}
+
+/// A job in a workflow.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Step {
+    pub name: JobName,
+    pub after: Vec<Prerequisite>,
+    /// "running", or how its last run ended.
+    pub outcome: Option<Outcome>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Prerequisite {
+    pub job: JobName,
+    /// "success", "failure", "skipped" or "any".
+    pub ending: String,
+}
+
+/// One job on a timeline.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Lane {
+    pub job: JobName,
+    pub bars: Vec<Bar>,
+}
+
+/// One or more rows that begin close together, named for the one that matters most.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Bar {
+    pub from: Timestamp,
+    pub until: Timestamp,
+    /// Null for a run that is still to come.
+    pub outcome: Option<Outcome>,
+    pub run: Option<RunId>,
+    pub count: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CalendarInfo {
+    pub name: String,
+    /// The file that defines it.
+    pub source: String,
+    /// It was stored through the socket, and can be changed there.
+    pub stored: bool,
+    pub settings: serde_json::Map<String, serde_json::Value>,
 }

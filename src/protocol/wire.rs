@@ -17,6 +17,13 @@ pub struct Call<P> {
     /// The caller wants no reply.
     #[serde(default)]
     pub oneway: bool,
+    /// The call is made with this token's rights, rather than the caller's own.
+    #[serde(
+        rename = "io.cronward.token",
+        default,
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub token: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! Expressions and zones: when is a job due next?
 
 mod calendar;
+mod clock;
 mod describe;
 mod fields;
 mod ics;
@@ -20,6 +21,7 @@ use chrono::NaiveDateTime;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use calendar::{Calendar, Dates, Direction, MAX_GAPS};
+pub use clock::{Clock, roughly};
 pub use fields::{Field, nickname};
 pub use ics::holidays;
 pub use moving::Moves;

@@ -40,6 +40,10 @@ impl<'a> Timeline<'a> {
         self.next_of(after, |_| true)
     }
 
+    pub fn after(self, time: Timestamp) -> impl Iterator<Item = Timestamp> {
+        std::iter::successors(self.next(time), move |due| self.next(*due))
+    }
+
     /// The newest due time in `(after, until]`.
     pub fn last(&self, after: Timestamp, until: Timestamp) -> Option<Timestamp> {
         self.last_of(after, until, |_| true)

@@ -1,4 +1,5 @@
 //! The jobs that `cronctl add` has stored: root's as `NAME.toml`, a user's as `USER@NAME.toml`.
+//! A stored calendar lies beside them, as `calendar+NAME.toml`.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -15,6 +16,16 @@ use crate::sys::files;
 /// Of each user but root.
 const MAX_JOBS: usize = 1000;
 const MAX_BYTES: usize = 64 * 1024;
+
+/// No job's name starts like this.
+const CALENDAR: &str = "calendar+";
+
+pub(super) fn is_calendar(place: &str) -> bool {
+    place
+        .strip_prefix(ADDED)
+        .is_some_and(|file| file.starts_with(CALENDAR))
+        && user_of(place).is_none()
+}
 
 #[derive(Clone)]
 pub struct Added {
@@ -42,6 +53,10 @@ impl Added {
             file,
             layout: layout.clone(),
         }
+    }
+
+    pub fn calendar(layout: &Layout, name: &str) -> Self {
+        Self::new(layout, None, &format!("{CALENDAR}{name}"))
     }
 
     /// `None` if no added job can have this name.

@@ -381,6 +381,21 @@ impl Catalog {
                 .filter(|diagnostic| seen.insert(diagnostic.clone())),
         );
         scan.alerts = basis.objects.alerts.values().cloned().collect();
+        let objects = world.values().flat_map(|version| {
+            version
+                .content
+                .objects
+                .iter()
+                .map(|object| (object, &version.source.path))
+        });
+        scan.calendars = objects
+            .filter_map(|(object, path)| {
+                Some((
+                    Arc::clone(&object.name),
+                    (path.clone(), object.keys.clone()?),
+                ))
+            })
+            .collect();
         // An added job that a file hides has not taken its name away, whatever became of it.
         scan.removed.retain(|name| !basis.shadowed.contains(name));
 

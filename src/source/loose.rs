@@ -92,13 +92,35 @@ pub(super) fn may_name_a_user(path: &Path) -> bool {
 
 /// The installed host settings, or the defaults if they cannot be read.
 pub fn host_settings(layout: &Layout) -> HostSettings {
-    let context = &mut Context {
-        zones: &mut Zones::default(),
-        host: host_id(),
-        account_exists: &mut |_, _| true,
+    read_host_settings(layout).unwrap_or_default()
+}
+
+/// With no file, the defaults.
+pub fn read_host_settings(layout: &Layout) -> Result<HostSettings, String> {
+    let (path, context) = (
+        layout.host_settings(),
+        &mut Context {
+            zones: &mut Zones::default(),
+            host: host_id(),
+            account_exists: &mut |_, _| true,
+        },
+    );
+    let text = match read_file(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        text => text.map_err(|error| {
+            format!(
+                "cannot read {}: {}",
+                path.display(),
+                crate::sys::describe(&error)
+            )
+        })?,
     };
-    let path = layout.host_settings();
-    config::read_host_settings(&path, &read_file(&path).unwrap_or_default(), context)
-        .content
-        .unwrap_or_default()
+    let reading = config::read_host_settings(&path, &text, context);
+    reading.content.ok_or_else(|| {
+        reading
+            .diagnostics
+            .first()
+            .map(ToString::to_string)
+            .unwrap_or_default()
+    })
 }

@@ -27,7 +27,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use catalog::Catalog;
-pub use loose::{FileKind, host_settings, is_read, read_file};
+pub use loose::{FileKind, host_settings, is_read, read_file, read_host_settings};
 pub use takeover::Takeover;
 pub use trial::{Proposal, Trial, try_out};
 
@@ -50,6 +50,9 @@ pub struct GoodCopy {
 /// By the place that a file fills, such as `jobs.d/backup.toml`, whichever folder it is in.
 pub type GoodCopies = HashMap<String, GoodCopy>;
 
+/// By name: the file that defines each, and its keys.
+pub type Calendars = std::collections::BTreeMap<Arc<str>, (PathBuf, crate::config::Keys)>;
+
 /// What a look at the files found.
 #[derive(Debug, Default)]
 pub struct Scan {
@@ -59,6 +62,7 @@ pub struct Scan {
     pub zone: Zone,
     pub dialect: Dialect,
     pub alerts: Vec<Arc<Alert>>,
+    pub calendars: Calendars,
     /// The crontabs are switched on, and no other daemon has them.
     pub runs_crontabs: bool,
     /// Those of `jobs` whose crontabs have just passed from another cron to cronward.

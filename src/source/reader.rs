@@ -95,6 +95,9 @@ impl Reader {
             return config::read_job_file(&copy.path, &copy.text, defaults, context);
         }
 
+        if added::is_calendar(place) {
+            return config::read_calendar(&copy.path, &copy.text, context);
+        }
         if place.starts_with(ADDED) {
             return config::read_added(
                 &copy.path,

@@ -81,6 +81,8 @@ pub struct Filter {
     pub before: Option<RunId>,
     pub workflow: Option<RunId>,
     pub due_before: Option<Timestamp>,
+    /// Stops at the first row that was over by then.
+    pub since: Option<Timestamp>,
     /// Leaves out rows that are waiting, or were skipped or missed without a start.
     pub only_tried: bool,
     pub visible: Visible,
@@ -258,7 +260,17 @@ fn select<T>(
     let due = filter
         .due_before
         .map_or("1".into(), |time| format!("due < {}", time.micros()));
-    let mut statement = connection.prepare_cached(&format!( "SELECT {columns} FROM {table} WHERE id BETWEEN ?1 AND ?2 AND {job} AND {visible} AND {tried} AND {workflow} AND {due} ORDER BY id DESC LIMIT ?5"
+    let since = filter.since.map_or("1".into(), |time| format!(
+        "id > coalesce((SELECT id FROM run WHERE {job} AND outcome NOT IN ('queued', 'running') AND coalesce(ended, last_due, started, due) < {} ORDER BY id DESC LIMIT 1), 0)", time.micros()));
+    // To SQLite a bracket begins a set.
+    let names = filter
+        .visible
+        .names
+        .as_ref()
+        .map(|glob| glob.to_string().replace('[', "[[]"));
+    let mut statement = connection.prepare_cached(&format!(
+        "SELECT {columns} FROM {table} WHERE id BETWEEN ?1 AND ?2 AND {job} AND {visible} AND {tried} AND {workflow} AND {due}
+         AND {since} AND (?6 IS NULL OR job GLOB ?6) ORDER BY id DESC LIMIT ?5"
     ))?;
 
     let (mut lowest, highest) = filter.ids();
@@ -268,7 +280,14 @@ fn select<T>(
         .map_or(vec![None], |jobs| jobs.iter().map(Some).collect());
     let mut found = BTreeMap::<u64, T>::new();
     for job in jobs {
-        let parameters = (lowest, highest, job, filter.visible.owner, filter.limit);
+        let parameters = (
+            lowest,
+            highest,
+            job,
+            filter.visible.owner,
+            filter.limit,
+            &names,
+        );
         for row in statement.query_map(parameters, |row| Ok((row.get(0)?, read(row)?)))? {
             found.extend([row?]);
             if found.len() > filter.limit {
@@ -299,7 +318,7 @@ impl Filter {
                 .jobs
                 .as_ref()
                 .is_none_or(|jobs| jobs.contains(&run.job))
-            && self.visible.includes(run.owner)
+            && self.visible.has_run(run)
             && self.due_before.is_none_or(|time| run.due < time)
             && self.workflow.is_none_or(|id| run.workflow == Some(id))
             && !(self.only_tried

@@ -192,6 +192,7 @@ async fn filters_select_the_same_rows_in_sql_and_in_memory() {
         let filter = Filter {
             workflow: None,
             due_before: None,
+            since: None,
             jobs: random.bool().then(|| {
                 ["a", "b", "z"]
                     .into_iter()
@@ -206,6 +207,9 @@ async fn filters_select_the_same_rows_in_sql_and_in_memory() {
                 everyone: random.u8(..4) == 0,
                 system: random.bool(),
                 owner: random.bool().then_some(1),
+                names: random.bool().then(|| {
+                    wildmatch::WildMatch::new(["a", "?", "*b", "[ab]"][random.usize(..4)]).into()
+                }),
             },
             limit: random.usize(..30),
         };

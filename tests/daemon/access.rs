@@ -54,7 +54,7 @@ fn send(mut stream: &UnixStream, method: &str, parameters: &Value) {
     stream.write_all(format!("{call}\0").as_bytes()).unwrap();
 }
 
-fn replies(stream: UnixStream) -> impl Iterator<Item = Value> {
+pub fn replies(stream: UnixStream) -> impl Iterator<Item = Value> {
     BufReader::new(stream)
         .split(0)
         .map_while(Result::ok)
@@ -87,6 +87,8 @@ fn about(job: &str, tag: &str, run: u64) -> Vec<(&'static str, Value)> {
         "Reset",
         "Cancel",
         "Dismiss",
+        "Forecast",
+        "Timeline",
     ];
     let selections = [
         json!({ "jobs": [job] }),
@@ -99,6 +101,7 @@ fn about(job: &str, tag: &str, run: u64) -> Vec<(&'static str, Value)> {
         ("Show", json!({ "job": job })),
         ("History", json!({ "run": run })),
         ("Wait", json!({ "run": run })),
+        ("Cancel", json!({ "run": run })),
     ];
     requests
         .extend(["Cancel", "Dismiss"].map(|method| (method, json!({ "jobs": [run.to_string()] }))));
@@ -118,8 +121,19 @@ fn about(job: &str, tag: &str, run: u64) -> Vec<(&'static str, Value)> {
 fn in_general() -> Vec<(&'static str, Value, &'static [Who])> {
     let with_jobs = &[Root, Operator, Owner, Other, Unlisted];
     let mut requests = Vec::from_iter(
-        ["Status", "List", "History", "Changes", "DeadLetters"]
-            .map(|method| (method, json!({}), &CALLERS[..])),
+        [
+            "Status",
+            "List",
+            "History",
+            "Changes",
+            "DeadLetters",
+            "Forecast",
+            "Timeline",
+            "Calendars",
+            "Whoami",
+            "SignOut",
+        ]
+        .map(|method| (method, json!({}), &CALLERS[..])),
     );
     requests.extend([
         ("History", json!({ "workflow": 1 }), &CALLERS[..]),
@@ -137,6 +151,21 @@ fn in_general() -> Vec<(&'static str, Value, &'static [Who])> {
             with_jobs,
         ),
         ("Remove", json!({ "name": "nothing" }), with_jobs),
+        ("SignIn", json!({ "code": "guess" }), &CALLERS),
+        ("SignInLink", json!({}), with_jobs),
+        (
+            "CreateToken",
+            json!({ "name": "t", "scopes": ["jobs:read"] }),
+            &[Root],
+        ),
+        ("ListTokens", json!({}), &[Root]),
+        ("RevokeToken", json!({ "name": "t" }), &[Root]),
+        (
+            "AddCalendar",
+            json!({ "name": "c", "settings": {} }),
+            &[Root],
+        ),
+        ("RemoveCalendar", json!({ "name": "c" }), &[Root]),
         ("Reload", json!({}), &[Root]),
         ("TestAlert", json!({ "name": "none" }), &[Root]),
         ("Pause", json!({ "all": true }), &[Root]),

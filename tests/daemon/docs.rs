@@ -140,6 +140,10 @@ fn the_pages_of_the_programs_list_their_commands_and_options() {
     );
 
     holds(
+        "man/cronward-web.8",
+        &options(&cronward::web::Options::command()),
+    );
+    holds(
         "man/crontab.1",
         &options(&cronward::cli::crontab::Arguments::command()),
     );
@@ -147,18 +151,22 @@ fn the_pages_of_the_programs_list_their_commands_and_options() {
     let mut cronctl = cronward::cli::Arguments::command().disable_help_subcommand(true);
     cronctl.build();
     let describe = |command: &clap::Command| {
-        let name = command.get_name();
-        let (name, command) = command
-            .get_subcommands()
-            .next()
-            .map_or((name.into(), command), |only| {
-                (format!("{name} {}", only.get_name()), only)
-            });
-        format!(
-            ".SS {name}\n{}.\n{}",
-            roff(&command.get_about().unwrap().to_string()),
-            options(command)
-        )
+        let section = |name: String, command: &clap::Command| {
+            format!(
+                ".SS {name}\n{}.\n{}",
+                roff(&command.get_about().unwrap().to_string()),
+                options(command)
+            )
+        };
+        let within = command.get_subcommands().map(|inner| {
+            section(
+                format!("{} {}", command.get_name(), inner.get_name()),
+                inner,
+            )
+        });
+        within
+            .reduce(|all, next| all + &next)
+            .unwrap_or_else(|| section(command.get_name().into(), command))
     };
     holds(
         "man/cronctl.1",
@@ -246,6 +254,7 @@ fn every_example_is_valid() {
     };
     let mut examples = Vec::new();
     for path in in_folder("docs")
+        .filter(|path| path.extension() == Some("md".as_ref()))
         .chain(in_folder("etc/examples"))
         .chain([project("README.md"), project("etc/cronward.toml")])
     {

@@ -225,7 +225,7 @@ fn with_too_few_descriptors_or_processes_runs_wait_and_none_is_lost() {
             });
             assert_eq!(outcomes(), vec![(Outcome::Success, None); 40], "{limit}");
             assert!(host.read("log").contains("the host is short of"), "{limit}");
-            assert_eq!(troubles(&host), "[]");
+            until("it has recovered", || troubles(&host) == "[]");
         },
     );
 }

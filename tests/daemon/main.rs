@@ -28,6 +28,7 @@ mod screens;
 mod socket;
 mod stopping;
 mod succession;
+mod tokens;
 mod torture;
 #[path = "../support/waiting.rs"]
 mod waiting;

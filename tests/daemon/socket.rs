@@ -61,14 +61,14 @@ fn every_method_that_is_described_is_answered() {
         .lines()
         .filter_map(|line| line.strip_prefix("method ")?.split('(').next())
         .collect();
-    // Only the keys of a job have no type of their own.
+    // Only the keys of a job or a calendar have no type of their own.
     let untyped: Vec<&str> = description
         .lines()
         .filter(|line| line.contains(": object") || line.contains("?object"))
         .collect();
     assert!(
         methods.contains(&"Trigger")
-            && matches!(untyped[..], [line] if line.contains("settings: ")),
+            && untyped.iter().all(|line| line.contains("settings: ") || line.contains("stored: ")),
         "{untyped:?}"
     );
     for method in methods {

@@ -131,6 +131,17 @@ pub(super) enum Command {
     /// Try out an alert
     #[command(subcommand)]
     Alert(AlertCommand),
+    /// Make, list and revoke tokens for the HTTP API
+    #[command(subcommand)]
+    Token(TokenCommand),
+    /// Print a link that signs in to the dashboard once, with your own rights
+    Web,
+    /// Serve an assistant over standard input and output, by the Model Context Protocol, with your own rights
+    Mcp {
+        /// Also let it trigger, pause, resume, cancel and replay
+        #[arg(long)]
+        allow_write: bool,
+    },
     /// Print runs and changes as they happen; with --json, one object to a line
     Events(Jobs),
     /// Print metrics as Prometheus text
@@ -194,6 +205,19 @@ pub(super) enum AlertCommand {
     /// Have an alert send a test, and wait until that is delivered
     Test {
         /// The NAME of an [alert.NAME]
+        name: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub(super) enum TokenCommand {
+    /// Make a token and print it, this once
+    Create(Granting),
+    /// List the tokens, without their secrets
+    List,
+    /// End a token at once, with the streams that use it
+    Revoke {
+        /// The token's name
         name: String,
     },
 }

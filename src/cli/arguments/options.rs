@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgGroup, Args, ValueEnum};
+use clap::{ArgGroup, Args};
 
 use crate::cli::{added, complete, forecast};
 use crate::job::Dialect;
+use crate::protocol::{JobCondition, Scope};
 use crate::schedule::{Moment, Span};
 use crate::source::FileKind;
 
@@ -155,23 +156,13 @@ pub(in crate::cli) struct Listing {
         value_delimiter = ',',
         hide_possible_values = true
     )]
-    pub state: Vec<State>,
+    pub state: Vec<JobCondition>,
     /// Only those that run as this user
     #[arg(long, value_name = "USER")]
     pub user: Option<String>,
     /// Only those from a crontab, from toml or that were added, or from a path with this in it
     #[arg(long, value_name = "SOURCE")]
     pub source: Option<String>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(in crate::cli) enum State {
-    Failing,
-    Paused,
-    Running,
-    Queued,
-    Off,
-    Ok,
 }
 
 #[derive(Args)]
@@ -216,4 +207,22 @@ pub(in crate::cli) struct Forecasting {
     /// List each run, rather than draw a timeline
     #[arg(long)]
     pub runs: bool,
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Granting {
+    /// What its changes are recorded under
+    pub name: String,
+    /// What it may do: jobs:read, jobs:trigger, jobs:operate, jobs:write, calendars:write, runs:read, logs:read, dead-letters:write or metrics:read
+    #[arg(long = "scope", value_name = "SCOPE", required = true, num_args = 1.., value_delimiter = ',')]
+    pub scopes: Vec<Scope>,
+    /// Only for the jobs that match
+    #[arg(long, value_name = "GLOB")]
+    pub job: Option<String>,
+    /// Whose jobs it makes; it then sees no other user's
+    #[arg(long, value_name = "USER")]
+    pub user: Option<String>,
+    /// End it after this long, such as 90d
+    #[arg(long, value_name = "DURATION")]
+    pub expires: Option<Span>,
 }

@@ -4,14 +4,17 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::config::write_added;
+use serde_json::{Map, Value};
+
+use crate::config::{added_name, keys_of_added, write_added};
 use crate::daemon::Daemon;
-use crate::job::{Diagnostic, JobName, check_name};
+use crate::job::{Diagnostic, Job, JobName, check_name};
 use crate::protocol::*;
 use crate::source::added::Added;
+use crate::source::may_schedule;
 use crate::{log, sys};
 
-fn refusal<'a>(faults: impl IntoIterator<Item = &'a Diagnostic>) -> Option<Error> {
+pub(super) fn refusal<'a>(faults: impl IntoIterator<Item = &'a Diagnostic>) -> Option<Error> {
     let words = |fault: &Diagnostic| {
         fault
             .help
@@ -25,9 +28,7 @@ fn refusal<'a>(faults: impl IntoIterator<Item = &'a Diagnostic>) -> Option<Error
         .filter(|fault| fault.is_error())
         .map(words)
         .collect();
-    (!faults.is_empty()).then(|| Error::Refused {
-        message: faults.join("; "),
-    })
+    (!faults.is_empty()).then(|| Error::invalid(faults.join("; ")))
 }
 
 impl Daemon {
@@ -38,29 +39,29 @@ impl Daemon {
             name,
             settings,
             transient,
+            only_new,
         }: Add,
     ) -> Result<AddReply, Error> {
-        let user = (caller.role != Role::Admin).then_some(caller.name.as_str());
+        let user = caller.owner_of_additions();
         let bare = user
             .and_then(|user| name.strip_prefix(&format!("user/{user}/")))
             .unwrap_or(&name);
         let refused = |message| Error::Refused { message };
-        check_name(bare).map_err(refused)?;
+        check_name(bare).map_err(Error::invalid)?;
         let text = write_added(bare, &settings.unwrap_or_default(), transient == Some(true))
-            .map_err(refused)?;
+            .map_err(Error::invalid)?;
         let added = Added::new(&self.layout, user, bare);
+
+        self.check_may_write(caller, &added.name).await?;
 
         let _turn = self.adding.lock().await;
         self.refuse_if_from_a_file(&added.name, &added)?;
-        let (checked, defaults, new) = (
-            added.clone(),
-            Arc::clone(&self.loaded.borrow().host.defaults),
-            text.clone(),
-        );
-        let faults = tokio::task::spawn_blocking(move || checked.check(&new, &defaults))
-            .await
-            .map_err(|error| error.to_string())?;
-        refusal(&faults).map_or(Ok(()), Err)?;
+        if only_new == Some(true) && added.path.exists() {
+            return Err(Error::Conflict {
+                message: format!("there is a job {} already", added.name),
+            });
+        }
+        self.check_added(&added, &text).await?;
 
         // What the job refers to is judged with all other files.
         let (old, problems) = self.store_added(&added, Some(text.clone())).await?;
@@ -100,9 +101,19 @@ impl Daemon {
         caller: &Caller,
         name: &str,
     ) -> Result<ChangedReply, Error> {
-        let own =
-            crate::config::added_name((caller.role != Role::Admin).then_some(&caller.name), name);
+        let own = added_name(caller.owner_of_additions(), name);
+        self.check_may_write(caller, &own).await?;
         let _turn = self.adding.lock().await;
+        if let Some(view) = self.engine.borrow().job(name).filter(|view| {
+            caller.visible().has_job(view.job) && self.engine.borrow().job(&own).is_none()
+        }) {
+            return Err(Error::Refused {
+                message: format!(
+                    "{name} is defined in {}, and is not yours to remove",
+                    view.job.source().path.display()
+                ),
+            });
+        }
         let Some(added) = Added::named(&self.layout, &own) else {
             return Err(Error::Refused {
                 message:
@@ -132,6 +143,64 @@ impl Daemon {
         self.delete(&added)
             .await
             .map(|()| ChangedReply { changed: true })
+    }
+
+    /// A token is bound to its glob, and to what `cron.allow` and `cron.deny` say of its user now.
+    async fn check_may_write(&self, caller: &Caller, name: &JobName) -> Result<(), Error> {
+        let denied = |message: String| Err(Error::PermissionDenied { message });
+        if !caller.visible().includes(Some(name), Some(caller.uid)) {
+            return denied(format!("the token is not for a job named {name}"));
+        }
+        let (layout, user, dialect) = (
+            self.layout.clone(),
+            caller.user().to_owned(),
+            self.loaded.borrow().dialect,
+        );
+        let is_allowed =
+            || tokio::task::spawn_blocking(move || may_schedule(&layout, &user, dialect));
+        if caller.token.is_some()
+            && caller.role != Role::Admin
+            && !is_allowed().await.unwrap_or(false)
+        {
+            return denied(format!(
+                "cron.allow or cron.deny does not let {} have jobs",
+                caller.user()
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn check_added(&self, added: &Added, text: &str) -> Result<(), Error> {
+        let (added, text, defaults) = (
+            added.clone(),
+            text.to_owned(),
+            Arc::clone(&self.loaded.borrow().host.defaults),
+        );
+        let faults = tokio::task::spawn_blocking(move || added.check(&text, &defaults)).await;
+        refusal(&faults.map_err(|error| error.to_string())?).map_or(Ok(()), Err)
+    }
+
+    /// `None` unless the caller could have added the job.
+    pub(super) async fn stored_keys(
+        &self,
+        caller: &Caller,
+        job: &Job,
+    ) -> Option<Map<String, Value>> {
+        let added = Added::named(
+            &self.layout,
+            &added_name(caller.owner_of_additions(), job.name()),
+        );
+        let path = added
+            .filter(|added| {
+                added.path == job.source().path && caller.may_see_secrets(job.source().owner)
+            })?
+            .path;
+        keys_of_added(
+            &tokio::task::spawn_blocking(|| std::fs::read_to_string(path))
+                .await
+                .ok()?
+                .ok()?,
+        )
     }
 
     /// Removes a job that was added to be removed after its last run, unless it has changed since.
@@ -174,7 +243,7 @@ impl Daemon {
     }
 
     /// Returns the old text, and all problems with files once the new one has been read.
-    async fn store_added(
+    pub(super) async fn store_added(
         &self,
         added: &Added,
         text: Option<String>,

@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use super::selection::{Selection, visible_job};
 use crate::daemon::scheduler::now;
 use crate::daemon::{Daemon, strays};
 use crate::engine::{EVERY_JOB, Engine, Now, Refusal};
-use crate::job::{self, JobName, Outcome, Run, check_name};
+use crate::job::{self, JobName, Outcome, Run, RunId, check_name};
 use crate::protocol::*;
 
 /// Of a pause, in bytes.
@@ -21,8 +23,11 @@ pub(super) fn refused(job: &str, refusal: &Refusal) -> Error {
         other if other.yields_to_force() => "; --force overrules that",
         _ => "",
     };
-    Error::Refused {
-        message: format!("{job} was not started: {refusal}{advice}"),
+    let message = format!("{job} was not started: {refusal}{advice}");
+    if matches!(refusal, Refusal::QueueFull(_)) {
+        Error::Full { message }
+    } else {
+        Error::Refused { message }
     }
 }
 
@@ -42,17 +47,17 @@ impl Daemon {
         let refused = |message: String| Error::Refused { message };
         hold.as_deref()
             .map_or(Ok(()), check_name)
-            .map_err(refused)?;
+            .map_err(Error::invalid)?;
         if reason
             .as_ref()
             .is_some_and(|reason| reason.len() > MAX_REASON)
         {
-            return Err(refused(format!(
+            return Err(Error::invalid(format!(
                 "a reason can be at most {MAX_REASON} bytes long"
             )));
         }
         if let Some(until) = until.filter(|until| *until <= now().wall) {
-            return Err(refused(format!(
+            return Err(Error::invalid(format!(
                 "the pause would end at {}, which has passed",
                 until.whole_second()
             )));
@@ -184,6 +189,21 @@ impl Daemon {
         self.stored().await.map(|()| SkipReply { changed, jobs })
     }
 
+    pub(super) async fn reload_for(&self, caller: &Caller) -> Result<ReloadReply, Error> {
+        let reply = self
+            .reload()
+            .await
+            .map_err(|_| "the daemon is stopping".to_string())?;
+        Ok(ReloadReply {
+            problems: reply
+                .problems
+                .iter()
+                .filter_map(|problem| caller.redact(problem))
+                .collect(),
+            ..reply
+        })
+    }
+
     pub(super) async fn stored(self: &Rc<Self>) -> Result<(), Error> {
         Ok(self
             .synced()
@@ -194,14 +214,32 @@ impl Daemon {
     pub(super) async fn trigger(
         self: &Rc<Self>,
         caller: &Caller,
-        Trigger { job, force }: Trigger,
+        Trigger { job, force, key }: Trigger,
     ) -> Result<TriggerReply, Error> {
         let name = visible_job(&self.engine.borrow(), caller, &job)?
             .job
             .name()
             .clone();
-        let triggered = self
-            .decide(|engine, now| engine.trigger(now, &name, force == Some(true), &caller.name));
+        // Each caller has keys of their own.
+        let key = key.map(|key| {
+            xxh3_64_with_seed(key.as_bytes(), xxh3_64_with_seed(caller.name.as_bytes(), 0))
+        });
+        let earlier = key.and_then(|key| {
+            self.engine
+                .borrow()
+                .job(&name)?
+                .run_with_key(key, now().wall)
+        });
+        if let Some(id) = earlier {
+            return self.taken_on(self.find_run(caller, id).await?).await;
+        }
+
+        let triggered = self.decide(|engine, now| {
+            let run = engine.trigger(now, &name, force == Some(true), &caller.name)?;
+            key.into_iter()
+                .for_each(|key| engine.remember_key(now, &run, key));
+            Ok(run)
+        });
         self.taken_on(triggered.map_err(|refusal| refused(&job, &refusal))?)
             .await
     }
@@ -223,8 +261,9 @@ impl Daemon {
         self: &Rc<Self>,
         caller: &Caller,
         selection: Selection,
+        run: Option<RunId>,
     ) -> Result<CancelReply, Error> {
-        let wanted = self.select_runs(caller, selection, None).await?;
+        let wanted = self.select_runs(caller, selection, run).await?;
         let mut runs = self.going(caller, &wanted);
         runs.extend(
             self.lingering()

@@ -55,7 +55,7 @@ impl Daemon {
                     .as_ref()
                     .map(|change| (change.job.as_ref(), change.owner)))
                 .is_none_or(|(job, owner)| {
-                    visible.includes(owner)
+                    visible.includes(job, owner)
                         && names.as_ref().is_none_or(|names| {
                             job.is_some_and(|job| {
                                 names.contains(job)

@@ -6,7 +6,7 @@ use super::control::is_running;
 use super::selection::{Selection, visible_job, visible_jobs};
 use crate::daemon::Daemon;
 use crate::daemon::scheduler::now;
-use crate::engine::{Circuit, JobView};
+use crate::engine::{Circuit, Engine, JobView};
 use crate::job::{Job, JobName, Origin, Outcome, Severity};
 use crate::protocol::*;
 use crate::schedule::Timestamp;
@@ -16,6 +16,7 @@ use crate::store::Filter;
 const ATTENTION: usize = 20;
 /// How many attempts a success rate is over.
 const RATED: usize = 100;
+const MAX_STEPS: usize = 200;
 const HIDDEN: &str = "(hidden)";
 
 #[derive(Default)]
@@ -71,6 +72,55 @@ pub(in crate::daemon) fn is_failing(view: &JobView<'_>) -> bool {
     (has_failed || view.state.more.is_late) && view.job.settings().enabled
 }
 
+fn is_in(view: &JobView<'_>, state: JobCondition) -> bool {
+    match state {
+        JobCondition::Failing => is_failing(view),
+        JobCondition::Paused => view.pause().is_some(),
+        JobCondition::Running => view.running().next().is_some(),
+        JobCondition::Queued => view.waiting().next().is_some(),
+        JobCondition::Off => !view.job.settings().enabled,
+        JobCondition::Ok => {
+            view.job.settings().enabled && view.pause().is_none() && !is_failing(view)
+        }
+    }
+}
+
+/// `piece` is in lower case.
+fn mentions(job: &Job, piece: &str) -> bool {
+    let has = |text: &str| text.to_lowercase().contains(piece);
+    has(job.name())
+        || job
+            .settings()
+            .description
+            .as_ref()
+            .is_some_and(|about| has(&about.0))
+        || has(&job.command().text().lossy())
+}
+
+fn step(view: &JobView<'_>, caller: &Caller, engine: &Engine) -> Step {
+    let after = view
+        .job
+        .settings()
+        .after
+        .0
+        .iter()
+        .filter(|(job, _)| visible_job(engine, caller, job).is_ok());
+    Step {
+        name: view.job.name().clone(),
+        after: after
+            .map(|(job, ending)| Prerequisite {
+                job: job.clone(),
+                ending: json!(ending).as_str().unwrap_or_default().into(),
+            })
+            .collect(),
+        outcome: view.running().next().map(|run| run.outcome).or(view
+            .state
+            .last
+            .as_ref()
+            .map(|last| last.outcome)),
+    }
+}
+
 impl Daemon {
     pub(super) fn status(&self, caller: &Caller) -> StatusReply {
         let (engine, loaded) = (self.engine.borrow(), self.loaded.borrow());
@@ -81,9 +131,8 @@ impl Daemon {
             dead_letters,
             attention,
         } = tally(visible_jobs(&engine, caller));
-        let will_run = |view: &JobView<'_>| {
-            view.pause().is_none() && caller.visible().includes(view.job.source().owner)
-        };
+        let will_run =
+            |view: &JobView<'_>| view.pause().is_none() && caller.visible().has_job(view.job);
         let problems = loaded
             .problems
             .iter()
@@ -119,22 +168,36 @@ impl Daemon {
     pub(super) fn list(
         &self,
         caller: &Caller,
-        List { jobs, tags, after }: List,
+        List {
+            jobs,
+            tags,
+            after,
+            state,
+            contains,
+            limit,
+        }: List,
     ) -> Result<ListReply, Error> {
-        let selection = Selection::from((jobs, tags));
+        let (selection, contains) = (
+            Selection::from((jobs, tags)),
+            contains.map(|piece| piece.to_lowercase()),
+        );
         let names = self.select_if_any(caller, &selection)?;
         let engine = self.engine.borrow();
         let mut views = engine
             .jobs_after(after.as_deref().unwrap_or_default())
             .filter(|view| {
-                caller.visible().includes(view.job.source().owner)
+                caller.visible().has_job(view.job)
                     && names
                         .as_ref()
                         .is_none_or(|names| names.contains(view.job.name()))
+                    && state.is_none_or(|state| is_in(view, state))
+                    && contains
+                        .as_ref()
+                        .is_none_or(|piece| mentions(view.job, piece))
             });
         let jobs = views
             .by_ref()
-            .take(PAGE)
+            .take(limit.unwrap_or(PAGE).clamp(1, PAGE))
             .map(|view| self.summary(&view))
             .collect();
         Ok(ListReply {
@@ -152,7 +215,7 @@ impl Daemon {
                     .clone(),
             ]),
             only_tried: true,
-            visible: caller.visible(),
+            visible: caller.visible().clone(),
             limit: RATED,
             ..Filter::default()
         };
@@ -168,6 +231,11 @@ impl Daemon {
             .count();
         let recent_runs =
             recent_successes + rows.iter().filter(|run| run.outcome.is_failure()).count();
+
+        let job = visible_job(&self.engine.borrow(), caller, name)?
+            .job
+            .clone();
+        let stored = self.stored_keys(caller, &job).await;
 
         let engine = self.engine.borrow();
         let view = visible_job(&engine, caller, name)?;
@@ -200,6 +268,15 @@ impl Daemon {
             recent_runs,
             recent_successes,
             settings: values.map(setting).collect(),
+            workflow: engine
+                .workflow_of(job.name())
+                .iter()
+                .filter(|view| caller.visible().has_job(view.job))
+                .take(MAX_STEPS)
+                .map(|view| step(view, caller, &engine))
+                .collect(),
+            stored,
+            transient: job.settings().is_transient(),
         })
     }
 

@@ -35,8 +35,10 @@ impl Daemon {
         &self,
         caller: &Caller,
         selection: &Selection,
+        before: Option<RunId>,
     ) -> Result<DeadLettersReply, Error> {
         let mut letters = self.letters(caller, selection)?;
+        letters.retain(|letter| before.is_none_or(|before| letter.run.id < before));
         let more = letters.len() > PAGE;
         letters.truncate(PAGE);
         Ok(DeadLettersReply { letters, more })
@@ -99,8 +101,9 @@ impl Daemon {
         self: &Rc<Self>,
         caller: &Caller,
         mut selection: Selection,
+        run: Option<RunId>,
     ) -> Result<DismissReply, Error> {
-        if selection.is_empty() {
+        if selection.is_empty() && run.is_none() {
             return Err(Error::InvalidParameter {
                 parameter: "jobs".into(),
             });
@@ -110,6 +113,7 @@ impl Daemon {
             .iter()
             .filter_map(|word| self.as_run_id(caller, word))
             .take(PAGE)
+            .chain(run)
             .collect();
         selection
             .words

@@ -33,7 +33,7 @@ impl Daemon {
         };
         Ok(Filter {
             jobs,
-            visible: caller.visible(),
+            visible: caller.visible().clone(),
             limit: limit.unwrap_or(DEFAULT_LIMIT).min(PAGE),
             ..Filter::default()
         })
@@ -92,11 +92,20 @@ impl Daemon {
             data: STANDARD.encode(piece.bytes),
         };
 
-        let mut offset = call.offset.unwrap_or_default();
+        let (mut offset, mut tail, mut left) = (
+            call.offset.unwrap_or_default(),
+            call.tail,
+            call.limit.unwrap_or(u64::MAX),
+        );
         loop {
             // Looked at before reading: all of a run's output is in its file before the run ends.
             let is_going = self.engine.borrow().active_run(&run.job, run.id).is_some();
-            let piece = self.read_output(&run, offset).await?;
+            if left == 0 {
+                return Ok(reply(Piece::default()));
+            }
+            let mut piece = self.read_output(&run, offset, tail.take()).await?;
+            piece.bytes.truncate(left.try_into().unwrap_or(usize::MAX));
+            left -= piece.bytes.len() as u64;
             if piece.advance() > 0 {
                 offset += piece.advance();
                 exchange.reply(&reply(piece), true).await?;
@@ -159,9 +168,21 @@ impl Daemon {
         }
     }
 
-    async fn read_output(&self, run: &Run, offset: u64) -> Result<Piece, Error> {
+    async fn read_output(&self, run: &Run, offset: u64, tail: Option<u64>) -> Result<Piece, Error> {
         let path = self.layout.output().join(run.id.to_string());
-        match tokio::task::spawn_blocking(move || output::read(&std::fs::File::open(path)?, offset))
+        let read = move || {
+            let file = std::fs::File::open(path)?;
+            let from = tail
+                .map_or(Ok(0), |tail| {
+                    output::total(&file).map(|total| total.saturating_sub(tail))
+                })?
+                .max(offset);
+            output::read(&file, from).map(|piece| Piece {
+                omitted: piece.omitted + (from - offset),
+                ..piece
+            })
+        };
+        match tokio::task::spawn_blocking(read)
             .await
             .unwrap_or_else(|error| Err(error.into()))
         {

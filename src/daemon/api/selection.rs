@@ -39,10 +39,8 @@ pub(super) fn visible_jobs<'a>(
     engine: &'a Engine,
     caller: &Caller,
 ) -> impl Iterator<Item = JobView<'a>> + use<'a> {
-    let visible = caller.visible();
-    engine
-        .jobs()
-        .filter(move |view| visible.includes(view.job.source().owner))
+    let visible = caller.visible().clone();
+    engine.jobs().filter(move |view| visible.has_job(view.job))
 }
 
 pub(super) fn visible_job<'a>(
@@ -58,9 +56,9 @@ fn look_up<'a>(engine: &'a Engine, caller: &Caller, name: &str) -> Option<JobVie
     let visible = |name: &str| {
         engine
             .job(name)
-            .filter(|view| caller.visible().includes(view.job.source().owner))
+            .filter(|view| caller.visible().has_job(view.job))
     };
-    visible(name).or_else(|| visible(&crate::config::added_name(Some(&caller.name), name)))
+    visible(name).or_else(|| visible(&crate::config::added_name(Some(caller.user()), name)))
 }
 
 /// Reads the same whether the job is missing or someone else's.
@@ -70,7 +68,9 @@ fn not_found(engine: &Engine, caller: &Caller, word: &str) -> Error {
         .map(|view| &**view.job.name());
     let hint = match (nearest(word, names), caller.role) {
         (Some(name), _) => format!("did you mean `{name}`?"),
-        (None, Role::User) => "system jobs are only for root and the group cronward".into(),
+        (None, Role::User) if caller.token.is_none() => {
+            "system jobs are only for root and the group cronward".into()
+        }
         (None, _) => {
             "`cronctl list` shows the jobs, and `cronctl status` the files that did not load".into()
         }
@@ -102,7 +102,7 @@ impl Daemon {
         if selection.tags.len() + selection.words.iter().filter(|word| is_glob(word)).count()
             > MAX_SEARCHES
         {
-            return Err(Error::Refused {
+            return Err(Error::Invalid {
                 message: format!("give at most {MAX_SEARCHES} globs and tags"),
             });
         }
@@ -158,7 +158,7 @@ impl Daemon {
         for word in std::mem::take(&mut selection.words) {
             let filter = Filter {
                 jobs: Some(vec![word.as_str().into()]),
-                visible: caller.visible(),
+                visible: caller.visible().clone(),
                 limit: 1,
                 ..Filter::default()
             };
@@ -202,7 +202,7 @@ impl Daemon {
     pub(super) async fn find_run(&self, caller: &Caller, id: RunId) -> Result<Run, Error> {
         let filter = Filter {
             run: Some(id),
-            visible: caller.visible(),
+            visible: caller.visible().clone(),
             limit: 1,
             ..Filter::default()
         };
@@ -217,7 +217,7 @@ impl Daemon {
         self.engine
             .borrow()
             .active()
-            .filter(|run| caller.visible().includes(run.owner) && wanted(run))
+            .filter(|run| caller.visible().has_run(run) && wanted(run))
             .cloned()
             .collect()
     }
@@ -265,9 +265,9 @@ impl Daemon {
             },
         };
 
-        let visible = caller.visible();
+        let visible = caller.visible().clone();
         Ok(move |run: &Run| {
-            visible.includes(run.owner)
+            visible.has_run(run)
                 && (ids.contains(&run.id) || names.binary_search(&run.job).is_ok() || by_glob(run))
         })
     }

@@ -1,9 +1,9 @@
 //! A job's state or a history row in plain words.
 
 use super::{Answer, answer};
-use crate::cli::screen::Screen;
 use crate::job::{Outcome, Pause, Run};
 use crate::protocol::{JobSummary, ShowReply};
+use crate::schedule::Clock;
 
 /// What a row's reason can say, and the step that then helps. `JOB` and `RUN` stand for its own.
 const STEPS: [(&str, &str); 17] = [
@@ -72,7 +72,7 @@ const STEPS: [(&str, &str); 17] = [
 ];
 
 pub(super) fn at_present(
-    screen: &Screen,
+    clock: &Clock,
     ShowReply {
         job,
         waiting,
@@ -97,7 +97,7 @@ pub(super) fn at_present(
             .collect();
         return answer(
             name,
-            format!("{name} is {pause} (since {}).", screen.time(pause.since))
+            format!("{name} is {pause} (since {}).", clock.time(pause.since))
                 .replace("is all jobs paused", "is, like all jobs, paused"),
             lifts.join(" and "),
         );
@@ -105,7 +105,7 @@ pub(super) fn at_present(
     if let Some(until) = job.breaker_until {
         let text = format!(
             "{name} is stopped by its breaker until {}, after {} failures in a row.",
-            screen.time(until),
+            clock.time(until),
             job.failures
         );
         return Answer {
@@ -133,17 +133,17 @@ pub(super) fn at_present(
         &job.last,
         job.next,
     ) {
-        (Some(run), ..) => about_run(screen, job, run),
+        (Some(run), ..) => about_run(clock, job, run),
         (None, last, next) => {
             let text = match (last, next) {
                 (Some(last), _) => format!(
                     "{name} last ended as {} at {}.",
                     last.outcome,
-                    screen.time_and_relative(last.time)
+                    clock.time_and_relative(last.time)
                 ),
                 (None, Some(next)) => format!(
                     "{name} has not run yet: it is not due until {}.",
-                    screen.time_and_relative(next)
+                    clock.time_and_relative(next)
                 ),
                 (None, None) if is_step => {
                     format!("{name} has not run yet: it runs {}.", job.schedule)
@@ -189,11 +189,11 @@ fn lift(name: &str, pause: &Pause) -> String {
     )
 }
 
-pub(super) fn about_run(screen: &Screen, job: &JobSummary, run: &Run) -> Answer {
+pub(super) fn about_run(clock: &Clock, job: &JobSummary, run: &Run) -> Answer {
     let (name, reason) = (&job.name, run.reason.as_deref().unwrap_or_default());
     let when = match run.last_due {
-        Some(last) => format!("from {} to {}", screen.time(run.due), screen.time(last)),
-        None => format!("at {}", screen.time(run.started.unwrap_or(run.due))),
+        Some(last) => format!("from {} to {}", clock.time(run.due), clock.time(last)),
+        None => format!("at {}", clock.time(run.started.unwrap_or(run.due))),
     };
     let attempts = if run.attempt > 1 {
         format!(", in attempt {}", run.attempt)
@@ -201,7 +201,7 @@ pub(super) fn about_run(screen: &Screen, job: &JobSummary, run: &Run) -> Answer 
         String::new()
     };
     let next = job.next.map_or(String::new(), |next| {
-        format!(" It is next due {}.", screen.relative(next))
+        format!(" It is next due {}.", clock.relative(next))
     });
 
     let (text, step) = match (run.outcome, run.exit_code) {

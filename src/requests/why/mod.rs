@@ -3,36 +3,37 @@
 mod advice;
 
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use chrono::{Days, NaiveTime};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::arguments::Jobs;
-use super::screen::{FAINT, Screen, cell, plain};
-use super::{Failure, Outcome, Session};
+use super::{Output, Request};
 use crate::job::{Diagnostic, Run};
+use crate::layout::Layout;
 use crate::protocol::{
-    Changes, ClientError, Error, History, JobSummary, Logs, Show, ShowReply, Status,
+    Changes, Client, ClientError, Error, History, JobSummary, List, Method, Show, ShowReply,
+    Status, Tokens,
 };
-use crate::schedule::{Moment, Timestamp};
+use crate::schedule::{Clock, Moment, Timestamp, Zones};
 use crate::source::{self, Catalog};
 
 /// A piece of a command can match many jobs.
 const MAX_ANSWERS: usize = 5;
 
-#[derive(Default, Serialize)]
-struct Answer {
+#[derive(Default, Serialize, JsonSchema)]
+pub struct Answer {
     /// A job's name, or a file's path.
     about: String,
-    answer: String,
-    next_step: Option<String>,
+    pub answer: String,
+    pub next_step: Option<String>,
     /// The last line that the run printed.
-    output: Option<String>,
+    pub output: Option<String>,
     run: Option<Run>,
 }
 
-fn answer(about: &str, answer: String, next_step: impl Into<Option<String>>) -> Answer {
+pub fn answer(about: &str, answer: String, next_step: impl Into<Option<String>>) -> Answer {
     Answer {
         about: about.into(),
         answer,
@@ -41,77 +42,84 @@ fn answer(about: &str, answer: String, next_step: impl Into<Option<String>>) -> 
     }
 }
 
-impl Session {
-    pub(super) fn why(&mut self, word: &str, time: &[String]) -> Outcome {
-        let asked = (!time.is_empty())
-            .then(|| period(&self.screen, &time.join(" ")))
-            .transpose()
-            .map_err(Failure::Refused)?;
-        let (answers, status) = match self.answers(word, asked) {
-            Err(Failure::Client(ClientError::NoDaemon(..))) => {
-                let step = "start it with `systemctl start cronward`; `journalctl -u cronward` says why it stopped";
-                (
-                    vec![answer(
-                        word,
-                        "No job is running, because the daemon is not.".into(),
-                        step.to_string(),
-                    )],
-                    3,
-                )
-            }
-            answers => (answers?, 0),
-        };
+/// Why a job did or did not run, in plain words, and what to do next.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Why {
+    /// A job's name, a file's path, or a piece of a command.
+    job: String,
+    /// Such as "02:30", "yesterday 02:30" or "2027-03-01T09:00", in the host's zone; now, if not given.
+    time: Option<String>,
+}
 
-        if self.json {
-            self.screen.json(&answers)?;
-            return Ok(status);
+#[derive(Serialize, JsonSchema)]
+pub struct WhyReply {
+    answers: Vec<Answer>,
+}
+
+impl Request for Why {
+    type Reply = WhyReply;
+    const TOKENS: &'static [Tokens] = &[<Show as Method>::TOKENS, <History as Method>::TOKENS];
+
+    fn perform(self, client: &mut Client) -> Result<WhyReply, ClientError> {
+        let clock = &Clock::new(
+            SystemTime::now().into(),
+            Some(super::derived::host_zone(client, &mut Zones::default())?),
+        );
+        let asked = self
+            .time
+            .map(|time| period(clock, &time))
+            .transpose()
+            .map_err(Error::invalid)?;
+        let mut answers = Inquiry {
+            client,
+            clock,
+            files: None,
         }
-        for Answer {
-            answer,
-            next_step,
-            output,
-            ..
-        } in &answers
-        {
-            self.screen.line(plain(self.screen.localized(answer)))?;
-            for (label, text) in [("output", output), ("next", next_step)] {
-                text.iter().try_for_each(|text| {
-                    self.screen.line(format_args!(
-                        "  {} {}",
-                        cell(FAINT, format_args!("{label}:")),
-                        plain(text)
-                    ))
-                })?;
-            }
-        }
-        Ok(status)
+        .answers(&self.job, asked)?;
+        answers
+            .iter_mut()
+            .for_each(|told| told.answer = clock.localized(&told.answer));
+        Ok(WhyReply { answers })
+    }
+}
+
+pub struct Inquiry<'a> {
+    pub client: &'a mut Client,
+    pub clock: &'a Clock,
+    /// Where to look for what the daemon does not report, if the asker has this process's rights.
+    pub files: Option<&'a Layout>,
+}
+
+impl Inquiry<'_> {
+    fn call<M: Method>(&mut self, method: &M) -> Result<M::Reply, ClientError> {
+        self.client.call(method)
     }
 
-    fn answers(
+    pub fn answers(
         &mut self,
         word: &str,
         asked: Option<Range<Timestamp>>,
-    ) -> Result<Vec<Answer>, Failure> {
+    ) -> Result<Vec<Answer>, ClientError> {
         let mut problems = self.call(&Status {})?.problems;
         let not_found = match self.call(&Show { job: word.into() }) {
             Ok(shown) => return self.about_job(&shown, asked, &problems),
-            Err(failure @ Failure::Client(ClientError::Daemon(Error::NotFound { .. }))) => failure,
+            Err(failure @ ClientError::Daemon(Error::NotFound { .. })) => failure,
             Err(failure) => return Err(failure),
         };
 
         // The daemon does not report leftovers of editors, which is where a job can hide too.
         problems.extend(
-            Catalog::offline(self.layout.clone())
-                .scan()
-                .diagnostics
+            self.files
                 .into_iter()
+                .flat_map(|layout| Catalog::offline(layout.clone()).scan().diagnostics)
                 .filter(|found| found.message.starts_with("ignored")),
         );
         let path = std::path::absolute(word)
             .unwrap_or_default()
             .display()
             .to_string();
-        let mut jobs = self.summaries(Jobs::default())?;
+        let mut jobs = self.client.all_jobs(List::default())?;
         let glob = wildmatch::WildMatch::new(word);
         jobs.retain(|job| {
             job.source == path
@@ -121,10 +129,9 @@ impl Session {
         });
 
         let mut answers = Vec::new();
-        for problem in problems
-            .iter()
-            .filter(|problem| problem.keeps_from_loading() && concerns(problem, word, &path))
-        {
+        for problem in problems.iter().filter(|problem| {
+            problem.keeps_from_loading() && concerns(problem, word, &path, self.files.is_some())
+        }) {
             if answers
                 .iter()
                 .all(|known: &Answer| known.about != problem.file)
@@ -164,7 +171,7 @@ impl Session {
         {
             let text = format!(
                 "{word} was removed at {}: no file has defined it since.",
-                self.screen.time_and_relative(change.time)
+                self.clock.time_and_relative(change.time)
             );
             let step = match word.rsplit_once(':').filter(|_| word.contains('/')) {
                 Some((table, _)) => {
@@ -186,7 +193,7 @@ impl Session {
         shown: &ShowReply,
         asked: Option<Range<Timestamp>>,
         problems: &[Diagnostic],
-    ) -> Result<Vec<Answer>, Failure> {
+    ) -> Result<Vec<Answer>, ClientError> {
         let job = &shown.job;
         let call = History {
             jobs: Some(vec![job.name.to_string()]),
@@ -209,10 +216,10 @@ impl Session {
         }
         let mut main = match asked {
             Some(asked) => self.at_time(job, &rows, &asked),
-            None => advice::at_present(&self.screen, shown, &rows),
+            None => advice::at_present(self.clock, shown, &rows),
         };
         if let Some(run) = main.run.as_ref().filter(|run| run.outcome.is_failure()) {
-            main.output = self.last_line(run)?;
+            main.output = self.last_line(run);
         }
 
         let stale = problems.iter().find(|problem| {
@@ -243,7 +250,7 @@ impl Session {
     }
 
     fn at_time(&self, job: &JobSummary, rows: &[Run], asked: &Range<Timestamp>) -> Answer {
-        let (name, screen, last_due) = (&job.name, &self.screen, |run: &Run| {
+        let (name, clock, last_due) = (&job.name, self.clock, |run: &Run| {
             run.last_due.unwrap_or(run.due)
         });
         let mut within = rows
@@ -253,12 +260,12 @@ impl Session {
             .clone()
             .find(|run| run.outcome != crate::job::Outcome::Success);
         if let Some(run) = eventful.or(within.next()) {
-            return advice::about_run(screen, job, run);
+            return advice::about_run(clock, job, run);
         }
 
-        let when = screen.time(asked.start);
+        let when = clock.time(asked.start);
         let (text, step) = match rows.iter().max_by_key(|run| last_due(run)) {
-            _ if asked.start > screen.now => (
+            _ if asked.start > clock.now => (
                 format!("{when} has not come yet."),
                 format!("`cronctl forecast {name} --runs` shows what will run"),
             ),
@@ -271,7 +278,7 @@ impl Session {
             Some(run) => (
                 format!(
                     "{name} was not due at {when}; the due time before that was {}.",
-                    screen.time(last_due(run))
+                    clock.time(last_due(run))
                 ),
                 format!("`cronctl next --job {name}` explains its schedule"),
             ),
@@ -283,31 +290,29 @@ impl Session {
         answer(name, text, step)
     }
 
-    fn last_line(&mut self, run: &Run) -> Result<Option<String>, Failure> {
-        let (call, mut tail) = (
-            Logs {
-                run: Some(run.id),
-                offset: run.output_bytes.map(|bytes| bytes.saturating_sub(300)),
-                ..Logs::default()
-            },
-            Vec::new(),
-        );
-        if run.output_bytes > Some(0) {
-            self.each_piece(call, |_, bytes| std::io::Write::write_all(&mut tail, bytes))?;
-        }
-        Ok(String::from_utf8_lossy(&tail)
-            .lines()
+    /// The answer stands without it, for an asker who may not read output.
+    fn last_line(&mut self, run: &Run) -> Option<String> {
+        let call = Output {
+            run: Some(run.id),
+            tail: Some(300),
+            ..Output::default()
+        };
+        let text = call.perform(self.client).ok()?.text;
+        text.lines()
             .map(str::trim)
             .rfind(|line| !line.is_empty())
-            .map(String::from))
+            .map(String::from)
     }
 }
 
 /// A bad line of a crontab costs only itself; any other problem, its whole file.
-fn concerns(problem: &Diagnostic, word: &str, path: &str) -> bool {
-    let text = crate::sys::files::open_regular(problem.file.as_ref())
-        .and_then(|_| source::read_file(problem.file.as_ref()))
-        .unwrap_or_default();
+fn concerns(problem: &Diagnostic, word: &str, path: &str, may_read: bool) -> bool {
+    let read = || {
+        crate::sys::files::open_regular(problem.file.as_ref())
+            .and_then(|_| source::read_file(problem.file.as_ref()))
+            .ok()
+    };
+    let text = may_read.then(read).flatten().unwrap_or_default();
     let text = String::from_utf8_lossy(&text);
     let own_line = problem
         .line
@@ -336,22 +341,22 @@ fn mend(problem: &Diagnostic) -> String {
 }
 
 /// The minute of `02:30`, `yesterday 02:30` or a date and time; the whole of `today`, `yesterday` or a date.
-fn period(screen: &Screen, typed: &str) -> Result<Range<Timestamp>, String> {
-    let (zone, text) = (screen.zone(), typed.trim().to_lowercase());
+pub fn period(clock: &Clock, typed: &str) -> Result<Range<Timestamp>, String> {
+    let (zone, text) = (clock.zone(), typed.trim().to_lowercase());
     let (today, (word, rest)) = (
-        zone.local(screen.now).date_naive(),
+        zone.local(clock.now).date_naive(),
         text.split_once(' ').unwrap_or((&text, "")),
     );
-    let clock = |text: &str| {
+    let time_of_day = |text: &str| {
         NaiveTime::parse_from_str(text, "%H:%M")
             .or_else(|_| NaiveTime::parse_from_str(text, "%H:%M:%S"))
     };
-    let full = match (word, clock(word)) {
+    let full = match (word, time_of_day(word)) {
         ("today", _) => format!("{today} {rest}"),
         ("yesterday", _) => format!("{} {rest}", today - Days::new(1)),
         (_, Ok(time)) => format!(
             "{} {time}",
-            today - Days::new((zone.instant(today.and_time(time)) > screen.now).into())
+            today - Days::new((zone.instant(today.and_time(time)) > clock.now).into())
         ),
         _ => text.clone(),
     };
