@@ -2,12 +2,13 @@
 
 import argparse
 
-from . import features, race, soak
+from . import features, race, soak, web
 from .contenders import CONTENDERS, entered
 
 RACES = {"single": race.single, "burst": race.burst, "idle": race.idle}
-USUAL = [*RACES, *features.PARTS]
-PARTS = [*USUAL, "soak"]
+ALONE = {**features.PARTS, "web": web.web, "soak": soak.soak}
+PARTS = [*RACES, *ALONE]
+USUAL = [part for part in PARTS if part != "soak"]
 
 
 def main() -> None:
@@ -25,10 +26,8 @@ def main() -> None:
         if part in RACES:
             with entered(options.only) as contenders:
                 RACES[part](contenders, options.minutes)
-        elif part == "soak":
-            soak.soak()
         else:
-            features.PARTS[part]()
+            ALONE[part]()
 
 
 main()

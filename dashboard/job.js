@@ -22,6 +22,8 @@ import {
 
 const PAGE = 15;
 const CHARTED = 60;
+/** The host may not know this name. */
+const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 /** @param {any} shown */
 function actions({ job, stored }) {
@@ -93,7 +95,7 @@ const why = (answers) =>
 /** @param {any[]} settings */
 function given(settings) {
   const rows = settings
-    .filter(({ key, from }) => from.length && !["schedule", "command"].includes(key))
+    .filter(({ key, from }) => from.length && !["schedule", "command", "description"].includes(key))
     .map(({ key, value, from }) => [
       h("code", key),
       h("span.mono", value),
@@ -181,7 +183,9 @@ export default function show(main, [name = "", asked], left) {
       ...(may("runs:read")
         ? [
             get(`${jobPath(name)}/runs`, { limit: Math.max(CHARTED, view.limit + 1) }),
-            get(`${jobPath(name)}/why`),
+            get(`${jobPath(name)}/why`, { timezone: ZONE }).catch(() =>
+              get(`${jobPath(name)}/why`),
+            ),
           ]
         : []),
     ]);

@@ -158,14 +158,22 @@ pub struct NextReply {
     times: Vec<Timestamp>,
 }
 
-/// The one that the daemon's jobs are in unless they name another.
-pub(super) fn host_zone(client: &mut Client, zones: &mut Zones) -> Result<Zone, ClientError> {
-    let name = client.call(&Whoami {})?.timezone;
-    Ok(zones
-        .as_variable(&name)
-        .ok()
-        .or_else(|| zones.host().ok())
-        .unwrap_or_default())
+/// With no `name`, the one that the daemon's jobs are in unless they name another.
+pub(super) fn zone(
+    client: &mut Client,
+    zones: &mut Zones,
+    name: Option<String>,
+) -> Result<Zone, ClientError> {
+    // Also with a name: this is what has the token checked.
+    let of_host = client.call(&Whoami {})?.timezone;
+    Ok(match name {
+        Some(name) => zones.get(&name).map_err(Error::invalid)?,
+        None => zones
+            .as_variable(&of_host)
+            .ok()
+            .or_else(|| zones.host().ok())
+            .unwrap_or_default(),
+    })
 }
 
 impl Request for Next {
@@ -174,11 +182,7 @@ impl Request for Next {
 
     fn perform(self, client: &mut Client) -> Result<NextReply, ClientError> {
         let zones = &mut Zones::default();
-        let of_host = host_zone(client, zones)?;
-        let zone = self
-            .timezone
-            .map_or(Ok(of_host), |name| zones.get(&name))
-            .map_err(Error::invalid)?;
+        let zone = zone(client, zones, self.timezone)?;
         let seed = crate::source::host_id().seed(&self.job.unwrap_or_default());
         let schedule =
             Schedule::parse(&self.schedule, seed, zones).map_err(|(_, why)| Error::invalid(why))?;

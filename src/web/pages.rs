@@ -16,6 +16,8 @@ pub(super) fn routes() -> Router<Shared> {
     let files = embedded!(
         "index.html",
         "style.css",
+        "parts.css",
+        "phone.css",
         "icon.svg",
         "app.js",
         "api.js",

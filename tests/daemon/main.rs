@@ -30,5 +30,6 @@ mod stopping;
 mod succession;
 mod tokens;
 mod torture;
+mod tricks;
 #[path = "../support/waiting.rs"]
 mod waiting;

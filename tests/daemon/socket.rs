@@ -68,7 +68,9 @@ fn every_method_that_is_described_is_answered() {
         .collect();
     assert!(
         methods.contains(&"Trigger")
-            && untyped.iter().all(|line| line.contains("settings: ") || line.contains("stored: ")),
+            && untyped
+                .iter()
+                .all(|line| line.contains("settings: ") || line.contains("stored: ")),
         "{untyped:?}"
     );
     for method in methods {

@@ -12,3 +12,4 @@ mod takeover;
 mod tools;
 #[path = "../support/waiting.rs"]
 mod waiting;
+mod web;

@@ -48,8 +48,10 @@ pub fn answer(about: &str, answer: String, next_step: impl Into<Option<String>>)
 pub struct Why {
     /// A job's name, a file's path, or a piece of a command.
     job: String,
-    /// Such as "02:30", "yesterday 02:30" or "2027-03-01T09:00", in the host's zone; now, if not given.
+    /// Such as "02:30", "yesterday 02:30" or "2027-03-01T09:00"; now, if not given.
     time: Option<String>,
+    /// An IANA name, for `time` and the answers; the host's zone if not given.
+    timezone: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -64,7 +66,11 @@ impl Request for Why {
     fn perform(self, client: &mut Client) -> Result<WhyReply, ClientError> {
         let clock = &Clock::new(
             SystemTime::now().into(),
-            Some(super::derived::host_zone(client, &mut Zones::default())?),
+            Some(super::derived::zone(
+                client,
+                &mut Zones::default(),
+                self.timezone,
+            )?),
         );
         let asked = self
             .time

@@ -1,5 +1,7 @@
 //! The files in force, and what each new look at the disk changes.
 
+mod versions;
+
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,16 +11,14 @@ use super::compose::Basis;
 use super::crontabs::Crontabs;
 use super::disk::{Rule, Stamp};
 use super::holidays::Holidays;
-use super::listing::{Listing, is_toml};
 use super::names::{self, Files, Verdicts, World, world};
 use super::reader::Reader;
-use super::spool::Spool;
 use super::takeover::Takeover;
 use super::tracked::{Tracked, Verdict};
-use super::{GoodCopies, GoodCopy, Interest, Scan, dialect};
+use super::{GoodCopies, Interest, Scan, dialect};
 use crate::config::HostSettings;
 use crate::crontab::Succession;
-use crate::job::{Diagnostic, Dialect, Job, JobName, Severity};
+use crate::job::{Diagnostic, Dialect, Job, JobName};
 use crate::layout::Layout;
 use crate::schedule::{Zone, Zones};
 use crate::sys::trust::{self, Guide};
@@ -269,104 +269,6 @@ impl Catalog {
                 .values_mut()
                 .for_each(|file| file.is_settled = false);
         }
-    }
-
-    /// Gives a verdict on each job file and crontab that has to change.
-    fn examine(&mut self, scan: &mut Scan) -> Verdicts {
-        let layout = self.reader.layout.clone();
-        let runs_crontabs = self.crontabs.are_ours(&layout, scan, &mut self.takeover);
-        scan.runs_crontabs = runs_crontabs;
-        let mut listing = Listing::of_job_files(&layout, &mut scan.interest, &mut scan.diagnostics);
-        if runs_crontabs {
-            listing.add_crontabs(
-                &Spool::new(&layout, self.dialect),
-                self.crontabs.has_lsb_names(),
-            );
-        }
-        let Listing {
-            files: paths,
-            unknown,
-            ..
-        } = listing;
-        let is_known = |place: &str| !unknown.iter().any(|kind| place.starts_with(kind));
-
-        let (mut verdicts, guide) = (Verdicts::new(), &mut Guide::new(layout.root()));
-        for (place, file) in self
-            .files
-            .iter_mut()
-            .filter(|(place, _)| is_known(place) && !paths.contains_key(*place))
-        {
-            verdicts.insert(place.clone(), file.vanish());
-        }
-        for (place, path) in paths.into_iter().filter(|(place, _)| is_known(place)) {
-            let file = self.files.entry(place.clone()).or_default();
-            let verdict = self.reader.examine(
-                file,
-                (&place, &path),
-                guide,
-                &scan.host.defaults,
-                self.dialect,
-                &mut scan.interest,
-            );
-            verdicts.extend((!matches!(verdict, Verdict::Keep)).then_some((place, verdict)));
-        }
-        scan.unlisted = unknown;
-        verdicts.retain(|_, verdict| !matches!(verdict, Verdict::Keep));
-        verdicts
-    }
-
-    /// Carries out the verdicts, and returns the places of the files that changed. Every job that
-    /// they held counts as removed until it is composed again.
-    fn settle(&mut self, verdicts: Verdicts, scan: &mut Scan) -> BTreeSet<String> {
-        let mut changed = BTreeSet::new();
-        for (place, verdict) in verdicts {
-            let Some(file) = self.files.get_mut(&place) else {
-                continue;
-            };
-            let old_jobs = file
-                .in_force
-                .as_ref()
-                .map(|version| Arc::clone(&version.content.jobs))
-                .unwrap_or_default();
-            scan.removed
-                .extend(old_jobs.iter().map(|job| job.name().clone()));
-            let succession = self.successions.remove(&place);
-            scan.copies.extend(
-                succession
-                    .iter()
-                    .map(|_| (format!("{MISSING_LINES}{place}"), None)),
-            );
-            let mut succession = succession.unwrap_or_default();
-            if let (Verdict::Replace(new, _), false) = (
-                &verdict,
-                (old_jobs.is_empty() && !succession.misses_lines()) || is_toml(&place),
-            ) {
-                let mut problems = file.diagnostics.iter();
-                let has_bad_lines = problems.any(|problem| problem.severity == Severity::Error);
-                scan.successors.extend(succession.next(
-                    &old_jobs,
-                    &new.content.jobs,
-                    has_bad_lines,
-                ));
-                if succession.misses_lines() {
-                    let copy = GoodCopy {
-                        path: PathBuf::new(),
-                        text: serde_json::to_vec(&succession).unwrap_or_default(),
-                        owner: None,
-                        has_other_names: false,
-                    };
-                    scan.copies
-                        .push((format!("{MISSING_LINES}{place}"), Some(copy)));
-                    self.successions.insert(place.clone(), succession);
-                }
-            }
-            scan.copies
-                .extend(file.settle(verdict).map(|copy| (place.clone(), copy)));
-            changed.insert(place);
-        }
-        self.files
-            .retain(|_, file| file.in_force.is_some() || !file.diagnostics.is_empty());
-        changed
     }
 
     fn compose(&mut self, changed: &BTreeSet<String>, scan: &mut Scan) {
