@@ -127,7 +127,10 @@ pub(super) fn set_back(state: &mut JobState, now: Timestamp, step: Duration) {
         .map_or(state.mark, |passed| passed.max(state.mark));
     if reached.since(now) >= NOTICED {
         state.more.passed = (step.max(reached.since(now)) < LARGE).then_some(reached);
-        state.mark = state.mark.min(now);
+        // A run is let go just before its due time, and so its mark is a little ahead of any clock.
+        if step.max(state.mark.since(now)) >= NOTICED {
+            state.mark = state.mark.min(now);
+        }
     }
     if state.more.breaker_opened > Some(now) || state.more.succeeded > Some(now) {
         let more = &mut *state.more;

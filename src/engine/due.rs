@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::clock::Lapse;
 use super::{Action, Engine, JobView, Now, Refusal, runs};
-use crate::job::{Cause, Event, JobName, Outcome, Run};
+use crate::job::{Cause, Event, JobName, JobState, Outcome, Run};
 use crate::schedule::Timestamp;
 
 /// Due times in a row that are left out for one reason.
@@ -192,20 +192,23 @@ impl Engine {
     }
 
     /// Accounts for the due times between a stored mark and a run that only its record tells of.
-    /// `times` are those of the schedule that the mark was for.
-    pub(super) fn write_off_gap(
-        &mut self,
-        name: &JobName,
-        times: (u64, u64),
-        after: Timestamp,
-        before: Timestamp,
-    ) {
+    pub(super) fn write_off_gap(&mut self, name: &JobName, stored: &JobState, before: Timestamp) {
         let view = self
             .job(name)
-            .filter(|view| view.state.timetable == times.0 && times.1 != 0);
+            .filter(|view| view.state.timetable == stored.timetable && stored.placement != 0);
         let reason = "the daemon ended before it could store why this did not run";
+        // By the state as it was stored: the clock may have been set back since.
         let gap = view.and_then(|view| {
-            view.stretch(after, before - Timestamp::TICK, Outcome::Missed, reason)
+            JobView {
+                state: stored,
+                ..view
+            }
+            .stretch(
+                stored.mark,
+                before - Timestamp::TICK,
+                Outcome::Missed,
+                reason,
+            )
         });
         if let Some(gap) = gap {
             let row = self.row_for(name, gap);

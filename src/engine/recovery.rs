@@ -74,12 +74,7 @@ impl Engine {
                 // One that has waited may be from before the clock was set back.
                 if is_first && state.mark < run.due && (run.queued.is_none() || run.due <= now.wall)
                 {
-                    gaps.push((
-                        run.job.clone(),
-                        (state.timetable, state.placement),
-                        state.mark,
-                        run.due,
-                    ));
+                    gaps.push((run.job.clone(), state.clone(), run.due));
                     state.mark = run.due;
                 }
             });
@@ -96,9 +91,8 @@ impl Engine {
         self.inherited = self.active().filter_map(follow_up).collect();
 
         self.load_first(now, &former, jobs);
-        gaps.into_iter().for_each(|(name, times, after, before)| {
-            self.write_off_gap(&name, times, after, before)
-        });
+        gaps.into_iter()
+            .for_each(|(name, stored, before)| self.write_off_gap(&name, &stored, before));
         ended.sort_by_key(|run| run.id);
         ended.into_iter().for_each(|run| self.finish(now, run));
         self.inherited.clear();

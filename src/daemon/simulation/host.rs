@@ -64,6 +64,10 @@ pub struct Host {
     is_exposed: bool,
 }
 
+thread_local! {
+ pub static TELLS: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
 fn spec() -> Spec {
     Spec {
         success_codes: vec![0],
@@ -100,6 +104,12 @@ impl Host {
         }
     }
 
+    pub fn tell(&self, what: impl std::fmt::Display) {
+        if TELLS.get() {
+            println!("{}: {what}", self.now.wall);
+        }
+    }
+
     pub fn write(&self, path: &str, text: &str) {
         let path = self.root.path().join("etc/cronward").join(path);
         fs::write(&path, text)
@@ -123,6 +133,7 @@ impl Host {
     }
 
     fn crash(&mut self, downtime: Duration) {
+        self.tell("the daemon dies");
         self.deaths += u32::from(self.daemon.take().is_some());
         // Now and then the next one dies too, while it takes over.
         self.doom = (self.random.u8(..4) == 0).then(|| (self.random.u32(..6), Duration::ZERO));
@@ -175,6 +186,7 @@ impl Host {
     }
 
     pub fn start(&mut self) -> Option<()> {
+        self.tell("the daemon starts");
         let (mut store, remembered) = Worker::by_hand(self.layout.clone());
         let mut catalog = Catalog::for_daemon(self.layout.clone(), remembered.copies, false);
         let mut scan = catalog.scan();
@@ -238,6 +250,9 @@ impl Host {
         let engine = &mut self.step()?.engine;
         let (result, actions) = (decision(engine, now), engine.take_actions(now));
 
+        actions
+            .iter()
+            .for_each(|action| self.tell(format_args!("{action:?}")));
         let mut has_prepared = false;
         for action in &actions {
             match action {

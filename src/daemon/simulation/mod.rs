@@ -1,7 +1,8 @@
 //! Promises 1, 2 and 4 on a simulated clock, with the real engine, store, records, recovery and files.
 //!
 //! The daemon dies between any two steps, the host loses power, the disk stalls, the control state is
-//! damaged, files break, the clock jumps and the zone changes. `CRONWARD_SEEDS=17..18` replays a seed.
+//! damaged, files break, the clock jumps and the zone changes. `CRONWARD_SEEDS=17..18` replays a seed,
+//! and tells each step.
 
 mod host;
 
@@ -38,6 +39,9 @@ const JOBS: [(&str, &str, &str); 6] = [
 const ZONES: [&str; 3] = ["UTC", "Asia/Tokyo", "America/New_York"];
 /// 2027-01-04 12:00 UTC.
 const BEGINNING: Timestamp = Timestamp::from_secs(1_799_064_000);
+
+/// Seeds that reach a rare corner, and so always run.
+const HARD: [u64; 3] = [695, 847, 867];
 
 struct Trial {
     host: Host,
@@ -77,7 +81,9 @@ impl Trial {
             self.random.choice(JOBS).unwrap(),
         );
         let (sets_back, host) = (self.sets_back(), &mut self.host);
-        match self.random.u8(..16) {
+        let kind = self.random.u8(..16);
+        host.tell(format_args!("disturbance {kind}, {lapse:?}"));
+        match kind {
             0..=3 => host.crash_after(self.random.u32(..12), lapse.min(Duration::from_secs(600))),
             4 => self.may_lose |= host.cut_power(lapse),
             5 => host.damage_control_state(),
@@ -146,9 +152,9 @@ impl Trial {
                     row.last_due.unwrap_or(row.due),
                 );
                 match self.sets_back() {
-                    // A step back to before its anchor moves the times of `@every`.
+                    // A step back to before its anchor moves the times of `@every`, and puts others in the future again.
                     true => assert!(
-                        row.due <= next || name == "queued",
+                        row.due <= next || name == "queued" || next > end,
                         "{next} has no row: {row:?}"
                     ),
                     false => assert_eq!(
@@ -263,12 +269,19 @@ fn try_seed(seed: u64) -> (usize, u32) {
 
 #[test]
 fn every_due_time_is_accounted_for_once_whatever_fails() {
-    let seeds = std::env::var("CRONWARD_SEEDS").unwrap_or("0..40".into());
-    let (first, end) = seeds
+    let asked = std::env::var("CRONWARD_SEEDS").ok();
+    let is_usual = asked.is_none();
+    let (first, end) = asked
+        .as_deref()
+        .unwrap_or("0..40")
         .split_once("..")
         .expect("write CRONWARD_SEEDS as 0..40");
     let (mut starts, mut deaths, mut failed) = (0, 0, Vec::new());
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    let seeds: Vec<u64> = (first.parse().unwrap()..end.parse().unwrap())
+        .chain(HARD.into_iter().filter(|_| is_usual))
+        .collect();
+    host::TELLS.set(seeds.len() == 1);
+    for &seed in &seeds {
         match std::panic::catch_unwind(|| try_seed(seed)) {
             Ok(counts) => (starts, deaths) = (starts + counts.0, deaths + counts.1),
             Err(_) => {
@@ -277,6 +290,9 @@ fn every_due_time_is_accounted_for_once_whatever_fails() {
             }
         }
     }
-    println!("seeds {seeds}: {starts} starts, {deaths} deaths of the daemon");
+    println!(
+        "{} seeds: {starts} starts, {deaths} deaths of the daemon",
+        seeds.len()
+    );
     assert!(failed.is_empty(), "these seeds fail: {failed:?}");
 }
