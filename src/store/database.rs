@@ -13,6 +13,8 @@ use crate::sys::{self, files};
 /// The write-ahead log is folded back at half this size and then reused, so with this much set
 /// aside, a full disk still takes intents and results.
 pub(super) const LOG_RESERVE: u64 = 2 << 20;
+/// A log of this many pages is copied to its database.
+pub(super) const LOG_PAGES: i64 = 250;
 
 pub(super) struct Format {
     pub file: &'static str,
@@ -168,9 +170,8 @@ impl Database {
         if version == 0 {
             connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
         }
-        connection.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 250; PRAGMA cache_size = -128",
-        )?;
+        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA cache_size = -128")?;
+        limit_log(&connection)?;
         if version == 0 {
             let Format {
                 schema, version, ..
@@ -273,4 +274,10 @@ pub(super) fn raise_counter(
         .prepare_cached(sql)?
         .execute((name, value))
         .map(drop)
+}
+
+/// A log that has grown past its reserve shrinks to that when it starts over.
+pub(super) fn limit_log(connection: &Connection) -> rusqlite::Result<()> {
+    connection.pragma_update(None, "wal_autocheckpoint", LOG_PAGES)?;
+    connection.pragma_update(None, "journal_size_limit", LOG_RESERVE)
 }

@@ -21,6 +21,7 @@ pub(super) const ALWAYS_KEPT: u64 = 10;
 /// About what a row takes, with its indexes.
 pub(super) const ROW_BYTES: u64 = 200;
 const STEP: u64 = 500;
+const VACUUM_STEP: u64 = 100;
 
 pub(super) struct Sweep {
     pub database: PathBuf,
@@ -49,14 +50,15 @@ impl Sweep {
         let connection =
             &mut Connection::open_with_flags(&self.database, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-        connection.execute_batch("PRAGMA cache_size = -256; PRAGMA wal_autocheckpoint = 250; PRAGMA synchronous = NORMAL")?;
+        connection.execute_batch("PRAGMA cache_size = -256; PRAGMA synchronous = NORMAL")?;
+        database::limit_log(connection)?;
 
         self.measure_growing_output(connection)?;
         self.expire(connection)?;
         self.shrink(connection)?;
-        while pages(connection, "freelist_count")? > STEP {
-            connection.pragma(None, "incremental_vacuum", STEP, |_| Ok(()))?;
-            make_way();
+        while pages(connection, "freelist_count")? > VACUUM_STEP {
+            connection.pragma(None, "incremental_vacuum", VACUUM_STEP, |_| Ok(()))?;
+            make_way(connection)?;
         }
 
         let sql = "SELECT EXISTS (SELECT 1 FROM run WHERE job = ?1) OR EXISTS (SELECT 1 FROM change WHERE job = ?1)";
@@ -83,7 +85,7 @@ impl Sweep {
         let cutoff = self.age.saturating_sub(self.retention.keep.0.as_secs());
         let sql = "DELETE FROM change WHERE id IN (SELECT id FROM change WHERE age < ? LIMIT ?)";
         while connection.execute(sql, [cutoff, STEP])? > 0 {
-            make_way();
+            make_way(connection)?;
         }
 
         for job in jobs(connection)? {
@@ -198,14 +200,25 @@ impl Sweep {
             rows.iter()
                 .try_for_each(|(id, _)| connection.prepare_cached(sql)?.execute([id]).map(drop))
         })?;
-        make_way();
+        make_way(connection)?;
         Ok(())
     }
 }
 
-/// SQLite's locks are not fair: a waiting writer gets in only if it finds a gap.
-fn make_way() {
-    std::thread::sleep(Duration::from_millis(2));
+/// SQLite's locks are not fair: a waiting writer gets in only if it finds a gap. And its log starts
+/// over only once all of it has been copied, which never happens while two writers take turns.
+fn make_way(connection: &Connection) -> Result<()> {
+    // Someone else's reader can keep the log from being copied for any length of time.
+    for _ in 0..100 {
+        std::thread::sleep(Duration::from_millis(2));
+        let frames = |row: &rusqlite::Row<'_>| Ok((row.get::<_, i64>(1)?, row.get::<_, i64>(2)?));
+        let (logged, copied) = connection.query_one("PRAGMA wal_checkpoint(NOOP)", [], frames)?;
+        if logged < database::LOG_PAGES || logged == copied {
+            break;
+        }
+        connection.query_one("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?;
+    }
+    Ok(())
 }
 
 fn pages(connection: &Connection, pragma: &str) -> Result<u64> {
@@ -230,24 +243,20 @@ fn jobs(connection: &Connection) -> Result<Vec<JobName>> {
         .collect()
 }
 
-/// The jobs of each owner.
+/// The jobs of each owner. One job at a time, since the log grows for as long as a read lasts.
 fn weights(connection: &Connection) -> Result<Vec<Vec<Weight>>> {
     let mut owners = BTreeMap::<Option<u32>, Vec<Weight>>::new();
-    let mut statement = connection
-        .prepare("SELECT max(owner), job, sum(disk_bytes), count(*) FROM run GROUP BY job")?;
-    let read = |row: &rusqlite::Row<'_>| {
-        Ok((
-            row.get(0)?,
-            Weight {
-                job: row.get(1)?,
-                output: row.get(2)?,
-                rows: row.get(3)?,
-            },
-        ))
-    };
-    for row in statement.query_map([], read)? {
-        let (owner, weight) = row?;
-        owners.entry(owner).or_default().push(weight);
+    let mut statement = connection.prepare(
+        "SELECT (SELECT owner FROM run WHERE job = ?1 ORDER BY id DESC LIMIT 1),
+         (SELECT coalesce(sum(disk_bytes), 0) FROM run WHERE job = ?1 AND disk_bytes > 0),
+         (SELECT count(*) FROM run WHERE job = ?1)",
+    )?;
+    for job in jobs(connection)? {
+        let (owner, output, rows) = statement.query_one([&job], |row| row.try_into())?;
+        owners
+            .entry(owner)
+            .or_default()
+            .push(Weight { job, output, rows });
     }
     Ok(owners.into_values().collect())
 }

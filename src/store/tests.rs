@@ -394,3 +394,27 @@ async fn control_state_that_is_unreadable_at_first_is_not_written_over() {
     );
     assert_eq!(fixture.open().1.jobs, [("a".into(), paused())]);
 }
+
+#[tokio::test]
+async fn a_log_that_a_long_read_has_swollen_shrinks_again() {
+    let fixture = Fixture::new();
+    let (store, path) = (fixture.open().0, fixture.layout.state().join("history.db"));
+    let write = async |ids: std::ops::Range<u64>| {
+        let wordy =
+            |id| finished(run(id, "a", None).with_outcome(Outcome::Failure, "x".repeat(4000)));
+        store.write(ids.map(wordy).collect());
+        store.sync().await.unwrap();
+        store.runs(everything()).await.unwrap();
+        path.with_extension("db-wal").metadata().unwrap().len()
+    };
+    write(1..2).await;
+    let reader = Connection::open(&path).unwrap();
+    reader
+        .execute_batch("BEGIN; CREATE TEMP TABLE seen AS SELECT id FROM run")
+        .unwrap();
+    assert!(write(2..2000).await > 3 * database::LOG_RESERVE);
+
+    reader.execute_batch("COMMIT").unwrap();
+    write(2000..2001).await;
+    assert_eq!(write(2001..2002).await, database::LOG_RESERVE);
+}

@@ -12,5 +12,5 @@ libfuzzer_sys::fuzz_target!(
             std::fs::write(format!("{corpus}/sample-{index}"), sample).expect("the last argument is a folder");
         }
     },
-    |input: &[u8]| _ = parsers::check(input)
+    |input: &[u8]| { parsers::check(input); }
 );
