@@ -194,15 +194,13 @@ export default function show(main, [name]) {
   return async () => {
     const shown = name && !slot.firstChild ? await get(jobPath(name)) : {};
     if (slot.firstChild) return;
+    const advice = shown.job?.source.includes("/var/lib/cronward/jobs/")
+      ? ["Change it with ", h("code", "cronctl add"), "."]
+      : ["Edit ", h("code", `${shown.job?.source}:${shown.job?.line}`), "."];
     const refusal =
       shown.stored === null
-        ? [
-            "This job is read-only here",
-            "Edit ",
-            h("code", `${shown.job.source}:${shown.job.line}`),
-            ".",
-          ]
+        ? ["This job is read-only here", advice]
         : !may("jobs:write") && ["You cannot store jobs", "That needs the scope jobs:write."];
-    slot.append(refusal ? card(null, empty(refusal[0], refusal.slice(1))) : form(name, shown));
+    slot.append(refusal ? card(null, empty(refusal[0], refusal[1])) : form(name, shown));
   };
 }

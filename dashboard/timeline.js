@@ -28,7 +28,7 @@ function draw(timeline, order) {
   const rule = (/** @type {string} */ kind, /** @type {number} */ time) =>
     h(`line.${kind}`, { x1: x(time), x2: x(time), y1: 0, y2: "100%" });
 
-  const lane = ({ job, bars }) => {
+  const lane = ({ job, bars, cut }) => {
     const marks = bars.map(({ from, until, outcome, run, count }) => {
       const width = `${Math.max(0.4, share(Date.parse(until)) - share(Date.parse(from))).toFixed(2)}%`;
       const words = `${outcome ?? "due"} at ${full(from)}${count > 1 ? `, with ${count - 1} more` : ""}`;
@@ -47,6 +47,12 @@ function draw(timeline, order) {
         "svg",
         { role: "img", "aria-label": `${job}: trouble at ${troubles} times` },
         ticks.map((time) => rule("grid", time)),
+        cut &&
+          h(
+            "text",
+            { x: x(Date.parse(cut)), dx: -6, y: 22, "text-anchor": "end" },
+            "too many earlier runs to draw",
+          ),
         marks,
         rule("now", Date.now()),
       ),

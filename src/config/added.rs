@@ -20,8 +20,9 @@ pub fn write_added(
     settings: &Map<String, Value>,
     is_transient: bool,
 ) -> Result<String, String> {
-    toml::to_string(&json!({ "transient": is_transient, "job": { name: settings } }))
-        .map_err(|error| format!("bad settings: {error}"))
+    toml::to_string(&json!({ "transient": is_transient, "job": { name: settings } })).map_err(
+        |error| format!("the settings hold null, or something else that TOML cannot: {error}"),
+    )
 }
 
 /// The keys in a text that [`write_added`] has made.
@@ -35,8 +36,9 @@ pub fn keys_of_added(text: &str) -> Option<Map<String, Value>> {
 }
 
 pub fn write_calendar(name: &str, settings: &Map<String, Value>) -> Result<String, String> {
-    toml::to_string(&json!({ "calendar": { name: settings } }))
-        .map_err(|error| format!("bad settings: {error}"))
+    toml::to_string(&json!({ "calendar": { name: settings } })).map_err(|error| {
+        format!("the settings hold null, or something else that TOML cannot: {error}")
+    })
 }
 
 pub fn read_calendar(path: &Path, bytes: &[u8], context: &mut Context<'_>) -> Reading<JobFile> {

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::{Rc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::unistd::Uid;
 use tokio::net::UnixStream;
@@ -11,8 +11,10 @@ use tokio::sync::Semaphore;
 
 use super::Daemon;
 use super::ration::Ration;
+use super::tokens::{Kind, Standing, Token};
 use crate::protocol::{Caller, Error, OPERATORS, Role, WEB_USER};
-use crate::sys::{accounts, socket};
+use crate::sys::accounts::{self, Identity};
+use crate::sys::socket;
 
 const PER_ADMIN: usize = 1024;
 const PER_USER: usize = 32;
@@ -22,6 +24,7 @@ const PER_USER_IN_A_CROWD: usize = 2;
 /// A lookup that hangs keeps its thread, and root's calls need threads too.
 static LOOKUPS: Semaphore = Semaphore::const_new(16);
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(5);
+const STANDING_LASTS: Duration = Duration::from_secs(5);
 
 fn is_admin(uid: u32) -> bool {
     uid == 0 || uid == Uid::effective().as_raw()
@@ -102,26 +105,71 @@ impl Daemon {
             };
             Caller::new(uid, name, role, may_schedule, None)
         };
-        let in_turn = async {
-            let turn = LOOKUPS.acquire().await;
-            tokio::task::spawn_blocking(move || (look_up(), turn).0).await
-        };
-        match tokio::time::timeout(LOOKUP_PATIENCE, in_turn).await {
-            Ok(Ok(caller)) => {
-                self.seats.1.update(|web| {
-                    if caller.name == WEB_USER {
-                        Some(uid)
-                    } else {
-                        web
-                    }
-                });
-                Ok(caller)
-            }
-            _ => Err(
-                "cannot look up who you are: the name service is not answering"
-                    .to_string()
-                    .into(),
-            ),
+        let caller = in_turn(look_up).await?;
+        if caller.name == WEB_USER {
+            self.seats.1.set(Some(uid));
         }
+        Ok(caller)
     }
+
+    /// A token has no more than its user is allowed now.
+    pub(super) async fn identify_bearer(&self, token: &Token) -> Result<Caller, Error> {
+        let mut grant = token.grant.clone();
+        let Some(name) = grant
+            .info
+            .user
+            .clone()
+            .filter(|_| grant.role != Role::Admin)
+        else {
+            return Ok(grant.into_caller());
+        };
+
+        let (layout, dialect, uid) = (self.layout.clone(), self.loaded.borrow().dialect, grant.uid);
+        let look_up = move || {
+            let account = Identity::look_up(Some(&name), None)
+                .ok()
+                .filter(|account| account.uid.as_raw() == uid)?;
+            let is_operator = matches!(accounts::group(OPERATORS), Ok(Some(gid)) if account.groups.contains(&gid));
+            Some(Standing {
+                may_schedule: crate::source::may_schedule(&layout, &name, dialect),
+                is_operator,
+            })
+        };
+        let (checked, standing) = match token
+            .standing
+            .get()
+            .filter(|(checked, _)| checked.elapsed() < STANDING_LASTS)
+        {
+            Some(known) => known,
+            None => (Instant::now(), in_turn(look_up).await?),
+        };
+        token.standing.set(Some((checked, standing)));
+
+        let Standing {
+            may_schedule,
+            is_operator,
+        } = standing.ok_or_else(|| Error::Unauthenticated {
+            message: "the token's user does not exist".into(),
+        })?;
+        grant.may_schedule &= may_schedule;
+        // A token has its view of the system's jobs from root, who made it.
+        if grant.kind == Kind::Session && !is_operator {
+            grant.role = Role::User;
+        }
+        Ok(grant.into_caller())
+    }
+}
+
+async fn in_turn<T: Send + 'static>(
+    look_up: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, String> {
+    let done = async {
+        let turn = LOOKUPS.acquire().await;
+        tokio::task::spawn_blocking(move || (look_up(), turn).0).await
+    };
+    let found = tokio::time::timeout(LOOKUP_PATIENCE, done)
+        .await
+        .ok()
+        .and_then(Result::ok);
+    found.ok_or_else(|| "cannot look up who you are: the name service is not answering".into())
 }

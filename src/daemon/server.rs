@@ -287,15 +287,18 @@ impl Daemon {
                 .map(|secret| self.keyring.authenticate(secret))
                 .transpose();
             let token = checked.clone().unwrap_or_default();
-            let bearer = token.as_deref().map(Token::caller);
+            let bearer = match checked {
+                Ok(Some(token)) => self.identify_bearer(&token).await.map(Some),
+                other => other.map(|_| None),
+            };
             let mut exchange = Exchange {
-                caller: bearer.as_ref().unwrap_or(&caller),
+                caller: bearer.iter().flatten().next().unwrap_or(&caller),
                 token: token.as_deref(),
                 stream: stream.get_mut(),
                 call,
             };
             let answered = async {
-                checked?;
+                bearer.as_ref().map_err(Error::clone)?;
                 self.route(&mut exchange).await
             };
             if let Err(error) = answered.await {

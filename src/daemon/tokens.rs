@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -38,8 +38,17 @@ pub(super) struct Grant {
     pub may_schedule: bool,
 }
 
+/// What the host says of a token's user.
+#[derive(Clone, Copy)]
+pub(super) struct Standing {
+    pub may_schedule: bool,
+    pub is_operator: bool,
+}
+
 pub(super) struct Token {
     pub grant: Grant,
+    /// When its user was last looked up, and whether they were found.
+    pub standing: Cell<Option<(Instant, Option<Standing>)>>,
     is_revoked: Cell<bool>,
     revoked: Notify,
 }
@@ -66,6 +75,7 @@ impl Token {
     fn new(grant: Grant) -> Rc<Self> {
         Rc::new(Self {
             grant,
+            standing: Cell::default(),
             is_revoked: Cell::new(false),
             revoked: Notify::new(),
         })
@@ -89,21 +99,23 @@ impl Token {
         }
         refused()
     }
+}
 
-    pub fn caller(&self) -> Caller {
-        let Grant {
-            kind,
-            info,
-            uid,
-            role,
-            may_schedule,
-        } = self.grant.clone();
-        let name = if kind == Kind::Token {
-            format!("token {}", info.name)
-        } else {
-            format!("{} (web)", info.name)
+impl Grant {
+    pub fn into_caller(self) -> Caller {
+        let name = match self.kind {
+            Kind::Token => format!("token {}", self.info.name),
+            Kind::Link | Kind::Session => {
+                format!("{} (web)", self.info.user.as_deref().unwrap_or_default())
+            }
         };
-        Caller::new(uid, name, role, may_schedule, Some(info))
+        Caller::new(
+            self.uid,
+            name,
+            self.role,
+            self.may_schedule,
+            Some(self.info),
+        )
     }
 }
 

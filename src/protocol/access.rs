@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 use super::{Error, Scope, TokenInfo, Tokens};
-use crate::job::{Diagnostic, Visible};
+use crate::job::{Diagnostic, JobName, Visible};
 
 /// The group whose members may see and operate system jobs.
 pub const OPERATORS: &str = "cronward";
@@ -101,6 +101,25 @@ impl Caller {
             _ => return Ok(()),
         };
         Err(Error::PermissionDenied { message })
+    }
+
+    /// Whether a job of their own could have this name.
+    pub fn check_name(&self, name: &JobName) -> Result<(), Error> {
+        let message = format!("the token is not for a job named {name}");
+        self.visible
+            .includes(Some(name), Some(self.uid))
+            .then_some(())
+            .ok_or(Error::PermissionDenied { message })
+    }
+
+    /// Forcing a run overrules pauses, so a token has to be able to lift them.
+    pub fn check_force(&self, force: Option<bool>) -> Result<bool, Error> {
+        match force {
+            Some(true) => self
+                .check_token(Tokens::With(Scope::OperateJobs))
+                .map(|()| true),
+            _ => Ok(false),
+        }
     }
 
     pub fn check(&self, access: Access) -> Result<(), Error> {

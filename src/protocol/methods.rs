@@ -103,7 +103,7 @@ methods! {
     /// Runs a job now, under its rules. Replies without waiting for the end.
     Trigger {
         job: String,
-        /// Run it in spite of a pause, its calendar, its dates or its breaker.
+        /// Run it in spite of a pause, its calendar, its dates or its breaker. A token needs jobs:operate too.
         force: Option<bool>,
         /// A second call with the same key within a day starts nothing, and gets the first one's run.
         key: Option<String>,
@@ -295,7 +295,7 @@ methods! {
         expires: Option<Timestamp>,
     } -> SecretReply, Admin, tokens: Tokens::None, streams: false;
 
-    /// Oldest first.
+    /// Oldest first, with sessions as web/USER.
     ListTokens {} -> TokensReply, Admin, tokens: Tokens::None, streams: false;
 
     /// Also ends the calls that use it.

@@ -119,7 +119,7 @@ impl std::fmt::Display for Error {
                 )
             }
             Self::InvalidParameter { parameter } => {
-                write!(f, "the daemon refused the parameter `{parameter}`")
+                write!(f, "the parameter `{parameter}` is missing or wrong")
             }
             Self::ExpectedMore {} => f.write_str("this method has to be called with `more`"),
         }

@@ -176,10 +176,12 @@ pub struct MetricsReply {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ForecastReply {
     pub from: Timestamp,
-    /// Earlier than asked for if there are too many rows.
+    /// Earlier than asked for if there are too many rows; the next page begins there.
     pub until: Timestamp,
     /// In order of due time. Their ids mean nothing outside this reply.
     pub runs: Vec<Run>,
+    /// Rows that are left out, if one due time has more than the limit.
+    pub omitted: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

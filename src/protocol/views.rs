@@ -114,6 +114,8 @@ pub struct Prerequisite {
 pub struct Lane {
     pub job: JobName,
     pub bars: Vec<Bar>,
+    /// There are too many rows, and those before this are left out.
+    pub cut: Option<Timestamp>,
 }
 
 /// One or more rows that begin close together, named for the one that matters most.

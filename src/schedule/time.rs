@@ -131,7 +131,7 @@ impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?
             .parse()
-            .map_err(de::Error::custom)
+            .map_err(|_| de::Error::custom("expected a time such as 2027-03-01T09:00:00Z"))
     }
 }
 

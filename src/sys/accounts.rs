@@ -13,7 +13,7 @@ pub struct Identity {
     pub home: PathBuf,
     pub uid: Uid,
     pub gid: Gid,
-    pub(super) groups: Vec<Gid>,
+    pub groups: Vec<Gid>,
 }
 
 /// The highest id means "leave unchanged" to the kernel, so it is nobody's.

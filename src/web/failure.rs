@@ -11,7 +11,7 @@ use crate::protocol::{ClientError, Error};
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Failure {
     #[serde(skip)]
-    status: StatusCode,
+    pub status: StatusCode,
     /// The reason, in words.
     error: String,
 }

@@ -5,7 +5,6 @@ use axum::http::{Method, StatusCode};
 use serde_json::{Map, Value, json};
 
 use super::failure::Failure;
-use super::guard::text;
 use super::server::PATIENCE;
 
 /// The daemon takes a little more from a user.
@@ -88,7 +87,16 @@ impl Sources {
                 .try_for_each(|(_, value)| put(&mut fixed, field, value, schema))?;
         }
         fixed.extend(self.in_headers.iter().filter_map(|(field, header)| {
-            Some((field.to_string(), text(&head.headers, header)?.into()))
+            // As Latin-1, in which any bytes are text.
+            let text = String::from_iter(
+                head.headers
+                    .get(*header)?
+                    .as_bytes()
+                    .iter()
+                    .copied()
+                    .map(char::from),
+            );
+            Some((field.to_string(), text.into()))
         }));
         if self.has_body {
             found = body(Request::from_parts(head, content)).await?;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Json, Router};
@@ -24,12 +24,17 @@ use crate::config::Web;
 use crate::protocol::{SignIn, SignOut, Whoami};
 use crate::requests;
 
-const COOKIE: &str = "cronward";
 const PROOF: &str = "x-cronward-proof";
 /// From one address, within this time.
 const MAX_FAILURES: usize = 10;
 const WINDOW: Duration = Duration::from_secs(60);
 const MAX_ADDRESSES: usize = 10_000;
+
+/// A browser has one set of cookies for all ports of a host, and each port may be a tunnel to another server.
+fn cookie_name(headers: &HeaderMap) -> String {
+    let port = text(headers, "host").and_then(|host| host.rsplit_once(':')?.1.parse::<u16>().ok());
+    format!("cronward{}", port.unwrap_or_default())
+}
 
 pub(super) struct Token(pub String);
 
@@ -49,7 +54,7 @@ impl FromRequestParts<Shared> for Token {
             .flat_map(|value| value.to_str().unwrap_or_default().split(';'));
         let cookie = cookies
             .filter_map(|cookie| cookie.trim().split_once('='))
-            .find(|(name, _)| *name == COOKIE);
+            .find(|(name, _)| *name == cookie_name(headers));
         match (bearer, cookie, text(headers, PROOF)) {
             (Some((_, token)), ..) => Ok(Self(token.trim().into())),
             (None, Some((_, half)), Some(proof)) => Ok(Self(format!("{half}{proof}"))),
@@ -61,7 +66,7 @@ impl FromRequestParts<Shared> for Token {
     }
 }
 
-/// When each address has begun to sign in, but for the times that it succeeded.
+/// When each address has begun to sign in, but for the times that it was not refused.
 #[derive(Default)]
 pub(super) struct Attempts(Mutex<HashMap<IpAddr, Vec<Instant>>>);
 
@@ -83,7 +88,7 @@ impl Attempts {
         Ok(())
     }
 
-    fn succeed(&self, peer: IpAddr) {
+    fn take_back(&self, peer: IpAddr) {
         self.0
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -104,7 +109,7 @@ pub(super) fn routes() -> Router<Shared> {
     Router::new().route("/session", post(sign_in).delete(sign_out))
 }
 
-fn cookie(settings: &Web, half: &str) -> [(header::HeaderName, String); 1] {
+fn cookie(settings: &Web, headers: &HeaderMap, half: &str) -> [(header::HeaderName, String); 1] {
     let (secure, age) = (
         if settings.address().starts_with("https:") {
             "; Secure"
@@ -116,7 +121,8 @@ fn cookie(settings: &Web, half: &str) -> [(header::HeaderName, String); 1] {
     [(
         header::SET_COOKIE,
         format!(
-            "{COOKIE}={half}; Path={}/; Max-Age={age}; HttpOnly; SameSite=Strict{secure}",
+            "{}={half}; Path={}/; Max-Age={age}; HttpOnly; SameSite=Strict{secure}",
+            cookie_name(headers),
             settings.prefix()
         ),
     )]
@@ -125,39 +131,49 @@ fn cookie(settings: &Web, half: &str) -> [(header::HeaderName, String); 1] {
 async fn sign_in(
     State(site): State<Shared>,
     Extension(peer): Extension<IpAddr>,
+    headers: HeaderMap,
     request: Request,
 ) -> Result<Response, Failure> {
+    let credential =
+        requests::parse(parameters::body(request).await?).map_err(Failure::malformed)?;
     site.attempts.begin(peer)?;
-    let token =
-        match requests::parse(parameters::body(request).await?).map_err(Failure::malformed)? {
-            Credential::Code(code) => {
-                daemon::call(site.clone(), None, false, |client| {
-                    client.call(&SignIn { code })
-                })
-                .await?
-                .token
-            }
-            Credential::Token(token) => {
-                daemon::call(site.clone(), Some(token.clone()), false, |client| {
-                    client.call(&Whoami {})
-                })
-                .await
-                .map(|_| token)?
-            }
-        };
-    site.attempts.succeed(peer);
+    let token = match credential {
+        Credential::Code(code) => daemon::call(site.clone(), None, false, |client| {
+            client.call(&SignIn { code })
+        })
+        .await
+        .map(|reply| reply.token),
+        Credential::Token(token) => {
+            daemon::call(site.clone(), Some(token.clone()), false, |client| {
+                client.call(&Whoami {})
+            })
+            .await
+            .map(|_| token)
+        }
+    };
+    if !token
+        .as_ref()
+        .is_err_and(|failure| failure.status == StatusCode::UNAUTHORIZED)
+    {
+        site.attempts.take_back(peer);
+    }
+    let token = token?;
     let (half, proof) = token.split_at(token.floor_char_boundary(token.len() / 2));
     Ok((
-        cookie(&site.settings, half),
+        cookie(&site.settings, &headers, half),
         Json(json!({ "proof": proof })),
     )
         .into_response())
 }
 
-async fn sign_out(State(site): State<Shared>, Token(token): Token) -> Result<Response, Failure> {
+async fn sign_out(
+    State(site): State<Shared>,
+    Token(token): Token,
+    headers: HeaderMap,
+) -> Result<Response, Failure> {
     let reply = daemon::call(site.clone(), Some(token), false, |client| {
         client.call(&SignOut {})
     })
     .await?;
-    Ok((cookie(&site.settings, ""), Json(reply)).into_response())
+    Ok((cookie(&site.settings, &headers, ""), Json(reply)).into_response())
 }

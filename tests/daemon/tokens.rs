@@ -194,15 +194,13 @@ fn a_token_makes_jobs_only_as_its_user() {
     ] {
         assert!(refused["error"].is_string(), "{refused}");
     }
+    assert_eq!(add("system", None)["error"], "io.cronward.Refused");
     assert_eq!(
-        add("system", None)["parameters"]["job"]["name"],
-        "user/nobody/system"
+        add("own", None)["parameters"]["job"]["name"],
+        "user/nobody/own"
     );
-    assert_eq!(host.ok(&["trigger", "-w", "user/nobody/system"]), "65534\n");
-    assert!(
-        host.ok(&["changes", "user/nobody/system"])
-            .contains("token w")
-    );
+    assert_eq!(host.ok(&["trigger", "-w", "user/nobody/own"]), "65534\n");
+    assert!(host.ok(&["changes", "user/nobody/own"]).contains("token w"));
 }
 
 #[test]
@@ -270,4 +268,81 @@ fn a_key_starts_one_run_even_across_a_crash() {
     assert_eq!(trigger(&host, "k"), first);
     assert_ne!(trigger(&host, "other"), first);
     host.until_outcomes("a", "success success");
+}
+
+#[test]
+fn a_narrow_scope_cannot_overrule_a_pause_or_repeat_a_success() {
+    let host = Host::started(&manual("a", "true", ""));
+    host.ok(&["trigger", "-w", "a"]);
+    host.ok(&["pause", "a"]);
+    let forced = json!({ "job": "a", "force": true });
+    for (index, (scopes, method, parameters, is_allowed)) in [
+        ("--scope jobs:trigger", "Trigger", &forced, false),
+        (
+            "--scope dead-letters:write",
+            "Replay",
+            &json!({ "run": host.ended("a").id }),
+            false,
+        ),
+        (
+            "--scope jobs:trigger --scope jobs:operate",
+            "Trigger",
+            &forced,
+            true,
+        ),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let reply = call(
+            &host,
+            &create(&host, &format!("t{index}"), scopes),
+            method,
+            parameters.clone(),
+        );
+        assert_eq!(
+            reply["error"].as_str(),
+            (!is_allowed).then_some("io.cronward.PermissionDenied"),
+            "{scopes}"
+        );
+    }
+}
+
+#[test]
+fn a_session_follows_its_users_rights_and_root_can_end_it() {
+    if skipped_without_root() {
+        return;
+    }
+    let host = Host::started(&manual("system", "true", ""));
+    let as_nobody = |words: &str| {
+        text(
+            &host
+                .as_user(NOBODY, CRONCTL)
+                .args(words.split(' '))
+                .output()
+                .unwrap()
+                .stdout,
+        )
+    };
+    as_nobody("add mine -s @manual -- true");
+    let sign_in = json!({ "method": "io.cronward.SignIn", "parameters": { "code": as_nobody("web").trim().rsplit('/').next() } });
+    let mut stream = host.connect();
+    stream.write_all(format!("{sign_in}\0").as_bytes()).unwrap();
+    let reply = replies(stream).next().unwrap();
+    let list = || {
+        call(
+            &host,
+            reply["parameters"]["token"].as_str().unwrap(),
+            "List",
+            json!({}),
+        )
+        .to_string()
+    };
+
+    assert!(list().contains("user/nobody/mine") && !list().contains("system"));
+    host.write("etc/cron.deny", "nobody\n");
+    until("the session sees no job", || list().contains("\"jobs\":[]"));
+    assert!(host.ok(&["token", "list"]).contains("web/nobody"));
+    host.ok(&["token", "revoke", "web/nobody"]);
+    assert!(list().contains("Unauthenticated"));
 }

@@ -155,7 +155,36 @@ def test_a_missing_daemon_gives_503_until_it_is_back(site):
     site.daemon.wait()
     site.ask("GET /v1/jobs", expect=503)
     site.ask("GET /v1/events", expect=503)
+    for _ in range(11):
+        site.ask("POST /session", {"token": site.admin}, 503)
     assert (site.ask("GET /ready", expect=503), site.ask("GET /health")) == ("down\n", "up\n")
     site.start_daemon()
     assert site.ask("GET /v1/jobs/hello/logs")["text"] == f"hello {MARKUP}\n"
     until(lambda: site.ask("GET /ready") == "up\n")
+
+
+def test_keys_in_any_script_differ_and_a_number_in_a_jobs_place_is_no_run(site):
+    site.ctl("add", "free", "--schedule", "@manual", "--set", "overlap=allow", "--", "true")
+    keys = ["сборка-1", "сборка-2", "", "", "сборка-1"]
+    ids = [
+        site.ask(
+            "POST /v1/jobs/free/trigger", expect=202, headers={"Idempotency-Key": key.encode()}
+        )["run"]["id"]
+        for key in keys
+    ]
+    assert len(set(ids)) == 4 and ids[0] == ids[-1]
+    site.ask(f"POST /v1/jobs/{ids[0]}/cancel", expect=404)
+
+
+def test_each_page_of_a_forecast_moves_on(site):
+    site.write(
+        "etc/cronward/jobs.d/three.toml",
+        "".join(f'[job.h{n}]\nschedule = "@hourly"\ncommand = "true"\n' for n in range(3)),
+    )
+    site.ctl("reload")
+    for limit, expected in [
+        (2, (2, 1, "2040-01-01T00:00:00.000001Z")),
+        (7, (6, 0, "2040-01-01T02:00:00Z")),
+    ]:
+        page = site.ask(f"GET /v1/forecast?from=2040-01-01T00:00:00Z&limit={limit}")
+        assert (len(page["runs"]), page["omitted"], page["until"]) == expected

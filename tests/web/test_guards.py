@@ -30,6 +30,7 @@ def test_a_session_needs_both_halves_and_a_link_works_once(site):
     for name, half in both.items():
         site.ask("POST /v1/jobs/hello/trigger", expect=401, token="", headers={name: half})
     site.ask("GET /v1/jobs", token="", headers=both)
+    assert cookie.startswith(f"cronward{site.address.split(':')[1]}=")
     site.ask("POST /session", code, 401, token="")
     site.ask("DELETE /session", token="", headers=both)
     site.ask("GET /v1/jobs", expect=401, token="", headers=both)

@@ -11,7 +11,6 @@ use crate::daemon::Daemon;
 use crate::job::{Diagnostic, Job, JobName, check_name};
 use crate::protocol::*;
 use crate::source::added::Added;
-use crate::source::may_schedule;
 use crate::{log, sys};
 
 pub(super) fn refusal<'a>(faults: impl IntoIterator<Item = &'a Diagnostic>) -> Option<Error> {
@@ -52,7 +51,17 @@ impl Daemon {
             .map_err(Error::invalid)?;
         let added = Added::new(&self.layout, user, bare);
 
-        self.check_may_write(caller, &added.name).await?;
+        caller.check_name(&added.name)?;
+        // Every other request would take this name for that job.
+        let is_taken = self.engine.borrow().job(&name).is_some_and(|view| {
+            caller.visible().has_job(view.job) && *view.job.name() != added.name
+        });
+        if is_taken && caller.token.is_some() && only_new != Some(true) {
+            return Err(refused(format!(
+                "{name} is a job that the token cannot change; its own would be {}",
+                added.name
+            )));
+        }
 
         let _turn = self.adding.lock().await;
         self.refuse_if_from_a_file(&added.name, &added)?;
@@ -102,7 +111,7 @@ impl Daemon {
         name: &str,
     ) -> Result<ChangedReply, Error> {
         let own = added_name(caller.owner_of_additions(), name);
-        self.check_may_write(caller, &own).await?;
+        caller.check_name(&own)?;
         let _turn = self.adding.lock().await;
         if let Some(view) = self.engine.borrow().job(name).filter(|view| {
             caller.visible().has_job(view.job) && self.engine.borrow().job(&own).is_none()
@@ -143,31 +152,6 @@ impl Daemon {
         self.delete(&added)
             .await
             .map(|()| ChangedReply { changed: true })
-    }
-
-    /// A token is bound to its glob, and to what `cron.allow` and `cron.deny` say of its user now.
-    async fn check_may_write(&self, caller: &Caller, name: &JobName) -> Result<(), Error> {
-        let denied = |message: String| Err(Error::PermissionDenied { message });
-        if !caller.visible().includes(Some(name), Some(caller.uid)) {
-            return denied(format!("the token is not for a job named {name}"));
-        }
-        let (layout, user, dialect) = (
-            self.layout.clone(),
-            caller.user().to_owned(),
-            self.loaded.borrow().dialect,
-        );
-        let is_allowed =
-            || tokio::task::spawn_blocking(move || may_schedule(&layout, &user, dialect));
-        if caller.token.is_some()
-            && caller.role != Role::Admin
-            && !is_allowed().await.unwrap_or(false)
-        {
-            return denied(format!(
-                "cron.allow or cron.deny does not let {} have jobs",
-                caller.user()
-            ));
-        }
-        Ok(())
     }
 
     pub(super) async fn check_added(&self, added: &Added, text: &str) -> Result<(), Error> {

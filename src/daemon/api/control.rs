@@ -220,8 +220,9 @@ impl Daemon {
             .job
             .name()
             .clone();
+        let force = caller.check_force(force)?;
         // Each caller has keys of their own.
-        let key = key.map(|key| {
+        let key = key.filter(|key| !key.is_empty()).map(|key| {
             xxh3_64_with_seed(key.as_bytes(), xxh3_64_with_seed(caller.name.as_bytes(), 0))
         });
         let earlier = key.and_then(|key| {
@@ -235,7 +236,7 @@ impl Daemon {
         }
 
         let triggered = self.decide(|engine, now| {
-            let run = engine.trigger(now, &name, force == Some(true), &caller.name)?;
+            let run = engine.trigger(now, &name, force, &caller.name)?;
             key.into_iter()
                 .for_each(|key| engine.remember_key(now, &run, key));
             Ok(run)

@@ -20,6 +20,7 @@ const LONGEST: Duration = Duration::from_secs(366 * 86_400);
 const MAX_PLAYED: u64 = 20_000;
 /// A forecast takes a core, and a second copy of the jobs' state.
 static TURN: Semaphore = Semaphore::const_new(1);
+static QUEUE: Semaphore = Semaphore::const_new(4);
 
 const MAX_LANES: usize = 100;
 const CELLS: u32 = 144;
@@ -50,7 +51,10 @@ impl Daemon {
     ) -> Result<ForecastReply, Error> {
         let (from, until) = range(call.from.unwrap_or(now().wall), call.until)?;
         let names = self.select_if_any(caller, &Selection::from((call.jobs, call.tags)))?;
-        let turn = TURN.acquire().await;
+        let place = QUEUE.try_acquire().map_err(|_| Error::Full {
+            message: "too many forecasts are being made; try again".into(),
+        })?;
+        let turn = (place, TURN.acquire().await);
         let (limit, limits) = (
             call.limit.unwrap_or(PAGE).min(PAGE),
             self.loaded.borrow().host.limits(),
@@ -92,12 +96,28 @@ impl Daemon {
                 until,
             };
             forecast.narrow_to(|job| shown.contains(job.name()));
-            let (mut runs, reached) = forecast.rows(MAX_PLAYED, |run| shown.contains(&run.job));
+            let is_all_shown = forecast.jobs.iter().all(|job| shown.contains(job.name()));
+            let most = if is_all_shown {
+                2 * PAGE as u64
+            } else {
+                MAX_PLAYED
+            };
+            let (mut runs, reached) = forecast.rows(most, |run| shown.contains(&run.job));
             runs.sort_by_key(|run| run.due);
-            let until = runs.get(limit).map_or(reached, |cut| cut.due);
+            // A page ends between two due times, and after at least one.
+            let until = runs
+                .get(limit)
+                .map_or(reached, |cut| cut.due.max(runs[0].due + Timestamp::TICK));
+            runs.retain(|run| run.due < until || until == reached);
+            let omitted = runs.len().saturating_sub(limit);
             runs.truncate(limit);
             drop(turn);
-            ForecastReply { from, until, runs }
+            ForecastReply {
+                from,
+                until,
+                runs,
+                omitted,
+            }
         };
         Ok(tokio::task::spawn_blocking(play)
             .await
@@ -130,14 +150,9 @@ impl Daemon {
                 ..Filter::default()
             };
             let mut cells = BTreeMap::<u128, Bar>::new();
-            for bar in self
-                .store
-                .runs(filter)
-                .await?
-                .iter()
-                .map(past)
-                .filter(|bar| bar.until >= from)
-            {
+            let rows = self.store.runs(filter).await?;
+            let cut = rows.get(ROWS_OF_A_LANE - 1).map(|oldest| past(oldest).from);
+            for bar in rows.iter().map(past).filter(|bar| bar.until >= from) {
                 let index = bar.from.since(from).as_micros() / cell.as_micros();
                 let bar = cells.remove(&index).into_iter().fold(bar, merged);
                 cells.insert(index, bar);
@@ -150,6 +165,7 @@ impl Daemon {
                 .map(|view| coming(&view, from, until, cell));
             lanes.push(Lane {
                 job,
+                cut,
                 bars: cells
                     .into_values()
                     .chain(coming.into_iter().flatten())

@@ -63,6 +63,10 @@ impl Daemon {
     ) -> Result<TriggerReply, Error> {
         let old = self.run_or_letter(caller, RunId(run)).await?;
         visible_job(&self.engine.borrow(), caller, &old.job)?;
+        let force = caller.check_force(force)?;
+        if !old.outcome.is_trouble() {
+            caller.check_token(Tokens::With(Scope::TriggerJobs))?;
+        }
         match old.retry {
             _ if !old.outcome.is_final() => {
                 return Err(Error::Refused {
@@ -90,9 +94,8 @@ impl Daemon {
         } else {
             Vec::new()
         };
-        let replayed = self.decide(|engine, now| {
-            engine.replay(now, &old, &steps, force == Some(true), &caller.name)
-        });
+        let replayed =
+            self.decide(|engine, now| engine.replay(now, &old, &steps, force, &caller.name));
         self.taken_on(replayed.map_err(|refusal| refused(&old.job, &refusal))?)
             .await
     }

@@ -191,11 +191,11 @@ impl Daemon {
         look_up(&self.engine.borrow(), caller, name).is_some()
     }
 
-    /// A number is a run id, unless a job has it as its name.
+    /// A number is a run id, unless a job has it as its name. Not with a token: in a path, a name is a name.
     pub(super) fn as_run_id(&self, caller: &Caller, word: &str) -> Option<RunId> {
         word.parse()
             .ok()
-            .filter(|_| !self.is_visible_job(caller, word))
+            .filter(|_| caller.token.is_none() && !self.is_visible_job(caller, word))
             .map(RunId)
     }
 

@@ -122,7 +122,7 @@ impl Daemon {
     }
 
     pub(super) fn list_tokens(&self) -> TokensReply {
-        let tokens = self.keyring.all(|grant| grant.kind == Kind::Token);
+        let tokens = self.keyring.all(|grant| grant.kind != Kind::Link);
         TokensReply {
             tokens: tokens
                 .iter()
@@ -163,6 +163,7 @@ impl Daemon {
         let is_theirs = |scope: &Scope| match scope {
             Scope::WriteCalendars => caller.role == Role::Admin,
             Scope::WriteJobs => caller.may_schedule,
+            Scope::ReadMetrics => caller.role != Role::User,
             _ => true,
         };
         let (created, scopes) = (
@@ -174,7 +175,8 @@ impl Daemon {
                 .collect(),
         );
         let info = TokenInfo {
-            name: caller.name.clone(),
+            // No token can have such a name.
+            name: format!("web/{}", caller.name),
             scopes,
             job: None,
             user: Some(caller.name.clone()),
@@ -233,5 +235,5 @@ impl Daemon {
 }
 
 fn is_named(token: &Token, name: &str) -> bool {
-    token.grant.kind == Kind::Token && token.grant.info.name == name
+    token.grant.info.name == name
 }
