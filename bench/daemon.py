@@ -122,6 +122,7 @@ def fresh() -> Iterator[Daemon]:
     """As on a host, the state is on a disk and /run is in memory."""
     daemon, run = Daemon(Path(tempfile.mkdtemp(dir="/var/tmp"))), tempfile.mkdtemp(dir="/dev/shm")
     daemon.root.chmod(0o755)
+    os.chmod(run, 0o755)
     (daemon.root / "run").symlink_to(run)
     try:
         yield daemon
