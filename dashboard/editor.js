@@ -197,6 +197,7 @@ export default function show(main, [name]) {
     const advice = shown.job?.source.includes("/var/lib/cronward/jobs/")
       ? ["Change it with ", h("code", "cronctl add"), "."]
       : ["Edit ", h("code", `${shown.job?.source}:${shown.job?.line}`), "."];
+    /** @type {false | [string, any]} */
     const refusal =
       shown.stored === null
         ? ["This job is read-only here", advice]
