@@ -2,13 +2,18 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::{LazyLock, Mutex};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::machine::*;
+
+/// A build folder apart from the one that other tests take their programs from, for one test at a time.
+static TARGET: LazyLock<Mutex<PathBuf>> =
+    LazyLock::new(|| Mutex::new(Path::new(PROJECT).join("target/install")));
 
 /// Runs a daemon until a job has printed `words`, and stops it as a person would.
 fn sees_output(daemon: &mut Command, words: &str) {
@@ -23,7 +28,7 @@ fn sees_output(daemon: &mut Command, words: &str) {
 #[test]
 fn cargo_install_from_git_gives_programs_that_run_jobs_elsewhere() {
     // Cargo takes one commit's build for another's. That of the dependencies can stay.
-    let target = Path::new(PROJECT).join("target/install");
+    let target = TARGET.lock().unwrap();
     for entry in fs::read_dir(target.join("debug/.fingerprint"))
         .into_iter()
         .flatten()
@@ -46,7 +51,7 @@ fn cargo_install_from_git_gives_programs_that_run_jobs_elsewhere() {
             "--root",
         ])
         .arg(prefix.path());
-    succeed(install.arg("--target-dir").arg(target));
+    succeed(install.arg("--target-dir").arg(&*target));
 
     let root = prefix.path().join("root");
     fs::create_dir_all(root.join("etc/cronward/jobs.d")).unwrap();
@@ -69,8 +74,9 @@ fn cargo_install_from_git_gives_programs_that_run_jobs_elsewhere() {
 
 #[test]
 fn the_demo_shows_a_job_running() {
+    let target = TARGET.lock().unwrap();
     sees_output(
-        &mut Command::new(Path::new(PROJECT).join("packaging/demo")),
+        Command::new(Path::new(PROJECT).join("packaging/demo")).env("CARGO_TARGET_DIR", &*target),
         "hello | hello from",
     );
 }
