@@ -26,7 +26,7 @@ static LOOKUPS: Semaphore = Semaphore::const_new(16);
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(5);
 const STANDING_LASTS: Duration = Duration::from_secs(5);
 
-fn is_admin(uid: u32) -> bool {
+pub(super) fn is_admin(uid: u32) -> bool {
     uid == 0 || uid == Uid::effective().as_raw()
 }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::api::is_failing;
+use super::api::{is_failing, tally};
 use super::scheduler::now;
 use super::{Daemon, Part};
 use crate::engine::{Circuit, JobView};
@@ -162,7 +162,7 @@ impl Daemon {
             now().wall,
             Exposition::default(),
         );
-        let jobs = |holds: fn(&JobView<'_>) -> bool| engine.jobs().filter(holds).count();
+        let tally = tally(engine.jobs());
         let runs = |outcome| engine.active().filter(|run| run.outcome == outcome).count();
         let errors = self
             .loaded
@@ -177,16 +177,12 @@ impl Daemon {
                 "When this text was made.",
                 now.secs() as usize,
             ),
-            ("jobs", "Jobs in force.", jobs(|_| true)),
-            (
-                "jobs_paused",
-                "Jobs that are paused.",
-                jobs(|view| view.pause().is_some()),
-            ),
+            ("jobs", "Jobs in force.", tally.jobs),
+            ("jobs_paused", "Jobs that are paused.", tally.paused),
             (
                 "jobs_failing",
                 "Jobs that are late, or whose last run failed or was missed.",
-                jobs(is_failing),
+                tally.failing,
             ),
             (
                 "runs_running",
@@ -198,14 +194,7 @@ impl Daemon {
                 "Runs that are waiting.",
                 runs(Outcome::Queued),
             ),
-            (
-                "dead_letters",
-                "Dead letters.",
-                engine
-                    .jobs()
-                    .map(|view| view.state.more.letters.len())
-                    .sum(),
-            ),
+            ("dead_letters", "Dead letters.", tally.dead_letters),
             ("load_errors", "Errors in files.", errors),
             (
                 "degraded",

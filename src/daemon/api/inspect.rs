@@ -24,7 +24,7 @@ pub(in crate::daemon) struct Tally {
     pub jobs: usize,
     pub paused: usize,
     pub failing: usize,
-    dead_letters: usize,
+    pub dead_letters: usize,
     /// The first few that are failing or have a dormant pause.
     attention: Vec<JobName>,
 }

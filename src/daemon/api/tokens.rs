@@ -6,6 +6,7 @@ use std::time::Duration;
 use nix::unistd::Uid;
 
 use crate::daemon::Daemon;
+use crate::daemon::callers::is_admin;
 use crate::daemon::scheduler::now;
 use crate::daemon::tokens::{Grant, Kind, Token};
 use crate::job::{MAX_NAME, check_name};
@@ -79,7 +80,7 @@ impl Daemon {
             .await
             .map_err(|error| error.to_string())??;
         let uid = user.as_ref().map_or(Uid::effective(), |user| user.uid);
-        let role = if uid.is_root() || uid == Uid::effective() {
+        let role = if is_admin(uid.as_raw()) {
             Role::Admin
         } else {
             Role::Operator
