@@ -1,0 +1,1 @@
+"""Tests of a fleet, and the rig that they and the benchmark run it on."""
