@@ -110,6 +110,16 @@ impl Layout {
         self.runtime().join("lingering")
     }
 
+    /// When each run of a fleet job that is going here has to have ended.
+    pub fn leases(&self) -> PathBuf {
+        self.runtime().join("leases")
+    }
+
+    /// Stands for this host in its fleet for as long as the records last.
+    pub fn life(&self) -> PathBuf {
+        self.records().join("life")
+    }
+
     /// Names the boot whose `@reboot` jobs have been started.
     pub fn boot_marker(&self) -> PathBuf {
         self.runtime().join("booted")

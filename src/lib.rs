@@ -6,6 +6,7 @@ pub mod config;
 pub mod crontab;
 pub mod daemon;
 pub mod engine;
+pub mod fleet;
 pub mod job;
 pub mod keeper;
 pub mod layout;

@@ -83,6 +83,7 @@ pub(super) fn row(screen: &Screen, run: &Run) -> [Cell; 6] {
         .map(|(started, ended)| took(ended.since(started)));
 
     let notes = [
+        run.host.as_ref().map(|host| format!("on {host}")),
         run.last_due
             .map(|last| format!("{} times, until {}", run.count, screen.time(last))),
         (run.attempt > 1).then(|| format!("attempt {}", run.attempt)),

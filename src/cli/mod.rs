@@ -8,6 +8,7 @@ mod control;
 pub mod crontab;
 mod diff;
 mod events;
+mod fleet;
 mod forecast;
 mod history;
 mod list;
@@ -119,6 +120,7 @@ impl Session {
             Command::Events(jobs) => self.events(jobs),
             Command::Token(command) => self.token(command),
             Command::Web => self.web(),
+            Command::Fleet => self.fleet(),
             Command::Mcp { allow_write } => self.mcp(allow_write),
             Command::Metrics => self.metrics(),
             Command::Reload { files, quiet } => self.reload(&files, quiet),

@@ -6,19 +6,21 @@ use super::arguments::Next;
 use super::screen::{FAINT, STRONG, WARY, cell, plain, tell};
 use super::{Failure, Outcome, Session};
 use crate::crontab;
+use crate::job::Job;
 use crate::schedule::{Schedule, Timeline, Zone, Zones};
 use crate::source::{self, Catalog};
 
 impl Session {
     pub(super) fn next(&mut self, arguments: Next) -> Outcome {
-        let (schedule, zone) = self
+        let (schedule, zone, job) = self
             .schedule_and_zone(&arguments)
             .map_err(Failure::Refused)?;
         let shown_in = schedule.own_zone().unwrap_or(&zone);
         let from = arguments
             .from
             .map_or(self.screen.now, |from| from.in_zone(shown_in));
-        let timeline = Timeline::starting(&schedule, &zone, from);
+        let mut timeline = Timeline::starting(&schedule, &zone, from);
+        timeline.anchor = job.map_or(timeline.anchor, |job| job.anchor(timeline.anchor));
         let times: Vec<_> = timeline
             .after(from)
             .take(arguments.count as usize)
@@ -65,10 +67,10 @@ impl Session {
         Ok(0)
     }
 
-    fn schedule_and_zone(&self, arguments: &Next) -> Result<(Schedule, Zone), String> {
+    fn schedule_and_zone(&self, arguments: &Next) -> Result<(Schedule, Zone, Option<Job>), String> {
         let zones = &mut Zones::default();
         let name = arguments.job.as_deref().unwrap_or_default();
-        let (schedule, zone) = match (&arguments.expression, arguments.dialect) {
+        let (schedule, job) = match (&arguments.expression, arguments.dialect) {
             (Some(expression), Some(dialect)) => {
                 let (schedule, warnings) =
                     crontab::read_schedule(expression, dialect, source::host_id().seed(name))?;
@@ -87,15 +89,15 @@ impl Session {
                 let job = job.ok_or_else(|| {
                     format!("no installed file defines a job `{name}`; see `cronctl check`")
                 })?;
-                (job.schedule().clone(), Some(job.zone().clone()))
+                (job.schedule().clone(), Some(job.clone()))
             }
         };
 
-        let zone = match (&arguments.timezone, zone) {
+        let zone = match (&arguments.timezone, &job) {
             (Some(name), _) => zones.get(name)?,
-            (None, Some(zone)) => zone,
+            (None, Some(job)) => job.zone().clone(),
             (None, None) => source::host_settings(&self.layout).zone(zones)?,
         };
-        Ok((schedule, zone))
+        Ok((schedule, zone, job))
     }
 }

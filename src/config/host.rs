@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::jobs::shared_layer;
 use super::reader::{self, Reader, Value};
-use super::{Context, Reading, Web};
+use super::{Context, FleetSettings, Reading, Web};
 
 use crate::job::{Count, Dialect, Layer, Limits, Origin, Size};
 use crate::schedule::{Span, Zone, Zones};
@@ -22,6 +22,7 @@ pub struct HostSettings {
     pub crontabs: Crontabs,
     pub textfile: Option<PathBuf>,
     pub web: Web,
+    pub fleet: FleetSettings,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,6 +51,7 @@ impl Default for HostSettings {
             history: Retention::default(),
             textfile: None,
             web: Web::default(),
+            fleet: FleetSettings::default(),
             crontabs: Crontabs {
                 enabled: true,
                 dialect: None,
@@ -114,6 +116,7 @@ pub fn read_host_settings(
                     host.defaults = Arc::new(shared_layer(reader, value, name, origin));
                 }
                 "web" => host.web = super::web::read(reader, value),
+                "fleet" => host.fleet = super::fleet::read(reader, value),
                 "metrics" => host.textfile = textfile(reader, value),
                 "history" => host.history = retention(reader, value),
                 "crontabs" => read_crontabs(reader, value, &mut host.crontabs),
@@ -138,6 +141,7 @@ pub fn read_host_settings(
                         "crontabs",
                         "metrics",
                         "web",
+                        "fleet",
                     ],
                 ),
             }

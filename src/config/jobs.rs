@@ -62,7 +62,10 @@ pub fn read_job_file(
                     }
                     misplaced("put a line [job.NAME] above it")
                 }
-                "defaults" | "history" | "crontabs" | "metrics" | "web" => {
+                "fleet" if !value.get_ref().is_table() => {
+                    misplaced("put a line [job.NAME] above it")
+                }
+                "defaults" | "history" | "crontabs" | "metrics" | "web" | "fleet" => {
                     misplaced("move it to /etc/cronward/cronward.toml")
                 }
                 name if KEYS.iter().any(|known| known.name == name) => {
@@ -94,7 +97,8 @@ pub(super) fn jobs(
             .get_ref()
             .get("after")
             .is_some_and(|after| after.get_ref().is_table());
-        for key in &KEYS[usize::from(is_step)..2] {
+        let has_worker = table.get_ref().get("worker").is_some() || defaults.gives("worker");
+        for key in &KEYS[usize::from(is_step)..2 - usize::from(has_worker)] {
             require(reader, &name, &table, key, defaults);
         }
 

@@ -1,6 +1,7 @@
 //! TOML text to job definitions and host settings, with every fault in it reported at once.
 
 mod added;
+mod fleet;
 mod format;
 mod host;
 mod jobs;
@@ -16,6 +17,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 pub use added::{
     added_name, keys_of_added, read_added, read_calendar, write_added, write_calendar,
 };
+pub use fleet::FleetSettings;
 pub use format::format;
 pub use host::{HostSettings, Retention, read_host_settings};
 pub use jobs::{JobFile, read_job_file};
@@ -51,6 +53,11 @@ impl HostId {
             host_name,
             xxh3_64_with_seed(machine_id.trim_ascii(), 0),
         ))
+    }
+
+    /// A fleet job hashes alike on every host.
+    pub fn unless_shared(self, settings: &crate::job::Settings) -> Self {
+        settings.fleet.map_or(self, |_| Self::default())
     }
 
     pub fn seed(self, job: &str) -> u64 {

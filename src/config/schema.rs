@@ -6,7 +6,7 @@ use super::objects::CALENDAR_KEYS;
 use crate::job::{Alert, KEYS, Key, Setting, Settings};
 
 /// Each with its table, an example and its meaning.
-pub const HOST_KEYS: [(&str, &str, &str, &str); 15] = [
+pub const HOST_KEYS: [(&str, &str, &str, &str); 25] = [
     (
         "",
         "timezone",
@@ -96,6 +96,66 @@ pub const HOST_KEYS: [(&str, &str, &str, &str); 15] = [
         "key",
         r#""/etc/cronward/web.key""#,
         "Its key in PEM, which the user cronward-web has to be able to read.",
+    ),
+    (
+        "fleet",
+        "servers",
+        r#"["nats1.example.com", "nats2.example.com:4222"]"#,
+        "The NATS servers through which fleet jobs are shared.",
+    ),
+    (
+        "fleet",
+        "name",
+        r#""web-3""#,
+        "What the other hosts know this one as. Without it, its host name.",
+    ),
+    (
+        "fleet",
+        "user",
+        r#""cronward-fleet""#,
+        "Whom cronward-fleet runs as. The default is cronward-fleet.",
+    ),
+    (
+        "fleet",
+        "tls",
+        "true",
+        "Whether servers have to speak TLS. Without it, unless all are on this host.",
+    ),
+    (
+        "fleet",
+        "ca",
+        r#""/etc/cronward/nats-ca.crt""#,
+        "The certificates in PEM that servers are checked against. Without it, the system's.",
+    ),
+    (
+        "fleet",
+        "certificate",
+        r#""/etc/cronward/nats.crt""#,
+        "A client certificate in PEM.",
+    ),
+    (
+        "fleet",
+        "key",
+        r#""/etc/cronward/nats.key""#,
+        "Its key in PEM.",
+    ),
+    (
+        "fleet",
+        "credentials",
+        r#""/etc/cronward/nats.creds""#,
+        "A NATS credentials file.",
+    ),
+    (
+        "fleet",
+        "login",
+        r#""cronward""#,
+        "In place of that, a NATS user.",
+    ),
+    (
+        "fleet",
+        "password_file",
+        r#""/etc/cronward/nats.password""#,
+        "The file with that user's password.",
     ),
 ];
 
@@ -188,7 +248,8 @@ pub fn schema(of_host: bool) -> Value {
         true => table(
             host("")
                 .chain(
-                    ["history", "crontabs", "metrics", "web"].map(|name| (name, table(host(name)))),
+                    ["history", "crontabs", "metrics", "web", "fleet"]
+                        .map(|name| (name, table(host(name)))),
                 )
                 .chain([("defaults", keys)]),
         ),

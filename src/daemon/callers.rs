@@ -93,12 +93,13 @@ impl Daemon {
         let mut groups = socket::peer_groups(stream).unwrap_or_default();
         groups.push(gid);
         let (layout, dialect) = (self.layout.clone(), self.loaded.borrow().dialect);
+        let fleet = self.loaded.borrow().host.fleet.clone();
         let look_up = move || {
             let is_operator = matches!(accounts::group(OPERATORS), Ok(Some(gid)) if groups.contains(&gid.as_raw()));
             let name = accounts::user_name(uid);
-            let may_schedule =
-                name != WEB_USER && crate::source::may_schedule(&layout, &name, dialect);
-            let role = if is_operator && name != WEB_USER {
+            let is_service = name == WEB_USER || (name == fleet.user && !fleet.servers.is_empty());
+            let may_schedule = !is_service && crate::source::may_schedule(&layout, &name, dialect);
+            let role = if is_operator && !is_service {
                 Role::Operator
             } else {
                 Role::User

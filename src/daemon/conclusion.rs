@@ -107,7 +107,15 @@ fn judge(ending: &Ending, spec: &Spec, cancel: Option<String>) -> (Outcome, Opti
                 Span(spec.timeout.unwrap_or_default())
             )),
         ),
+        (Some(Stop::Cancel), _) if ending.is_fenced => (
+            Outcome::Lost,
+            Some("it was ended, since its host could not renew its lease".into()),
+        ),
         (Some(Stop::Cancel), _) => (Outcome::Cancelled, cancel),
+        (None, None) if spec.is_relay => (
+            Outcome::Lost,
+            Some("contact with its worker was lost".into()),
+        ),
         (None, Some(code)) if spec.success_codes.contains(&(code as u8)) => {
             (Outcome::Success, None)
         }

@@ -11,7 +11,7 @@ use super::scheduler::now;
 use super::watcher::Update;
 use super::{Daemon, Loaded, Part};
 use crate::engine::{Engine, Inherited, Now};
-use crate::job::{Diagnostic, Flow, RunId, Severity};
+use crate::job::{Diagnostic, Flow, Job, RunId, Severity};
 use crate::log;
 use crate::protocol::ReloadReply;
 use crate::source::Scan;
@@ -48,17 +48,21 @@ impl Daemon {
         while let Some(mut update) = updates.recv().await {
             self.mend_door();
             self.take_in(&mut update);
-            let Update { scan, askers, .. } = update;
+            let Update {
+                mut scan, askers, ..
+            } = update;
 
-            let changed = self
-                .in_steps(&scan.removed, |engine, now, name| engine.unload(now, name))
-                .await
+            let changed = self.share(&mut scan)
+                | self
+                    .in_steps(&scan.removed, |engine, now, name| engine.unload(now, name))
+                    .await
                 | self
                     .in_steps(&scan.jobs, |engine, now, job| engine.load(now, job.clone()))
                     .await;
             let is_sweeping = scan.jobs.len() >= SWEEPING;
             drop(scan);
             self.choose_named_jobs();
+            self.announce_queues();
             self.files_changed.notify_one();
 
             if !askers.is_empty() {
@@ -78,6 +82,22 @@ impl Daemon {
             }
             tokio::task::spawn_local(Rc::clone(&self).tidy_up(is_sweeping));
         }
+    }
+
+    /// Takes the fleet jobs out of `scan` and puts them in force. A job that joins or leaves them keeps its pauses.
+    fn share(self: &Rc<Self>, scan: &mut Scan) -> bool {
+        let shared = Vec::from_iter(scan.jobs.extract_if(.., |job| job.is_shared()));
+        self.decide_for_all(|engines, now| {
+            for job in &shared {
+                engines.local.unload(now, job.name());
+            }
+            let local = scan.jobs.iter().map(Job::name);
+            for name in Vec::from_iter(local.clone().filter(|name| engines.is_shared(name))) {
+                let holds = engines.holds_of(name);
+                engines.local.restore_holds(now, name, &holds);
+            }
+            engines.share(now, shared, scan.removed.iter().chain(local))
+        })
     }
 
     /// Applies `change` to each of `items` without holding up a due job. Returns whether any had an effect.
@@ -109,7 +129,7 @@ impl Daemon {
             .next_wake()
             .is_none_or(|wake| wake > now().wall + QUIET);
         if is_sweeping && is_quiet {
-            self.engine.borrow_mut().compact();
+            self.engine.borrow_mut().local.compact();
             let _ = self.store.drop_caches().await;
         }
     }
@@ -164,6 +184,9 @@ impl Daemon {
                 engine.announce_config(now, &scan.alerts, &format!("{first}{more}"));
             }
         });
+        if self.loaded.borrow().host.fleet != scan.host.fleet {
+            self.fleet.hang_up();
+        }
         *self.loaded.borrow_mut() = Loaded {
             host: scan.host.clone(),
             zone: scan.zone.clone(),

@@ -7,6 +7,7 @@ mod cron;
 mod cron_options;
 mod detach;
 mod files;
+mod fleet;
 mod launcher;
 mod metrics;
 mod outbox;
@@ -33,7 +34,7 @@ use cron_options::CronOptions;
 use tokio::sync::Notify;
 
 use crate::config::HostSettings;
-use crate::engine::Engine;
+use crate::engine::Engines;
 use crate::job::{Diagnostic, Dialect, RunId};
 use crate::layout::{Layout, RootOption};
 use crate::log;
@@ -76,7 +77,7 @@ struct Daemon {
     started: Timestamp,
     user: String,
 
-    engine: RefCell<Engine>,
+    engine: RefCell<Engines>,
     alarm: scheduler::Alarm,
     store: Store,
     /// A sync has outlasted its deadline, so runs do not wait for the next one.
@@ -84,6 +85,7 @@ struct Daemon {
     launcher: launcher::Launcher,
     runs: RefCell<BTreeMap<RunId, runs::Live>>,
     run_ended: Notify,
+    fleet: fleet::Fleet,
     outbox: outbox::Outbox,
     events: tokio::sync::broadcast::Sender<std::sync::Arc<crate::protocol::EventsReply>>,
     counters: RefCell<metrics::Counters>,
@@ -162,6 +164,7 @@ impl Daemon {
                 .then(|| "the log is not keeping up, and lines are being left out of it".into()),
         );
         troubles.extend(self.keyring.fault.clone());
+        troubles.extend(self.fleet_troubles());
         troubles
     }
 }

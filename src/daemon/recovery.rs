@@ -148,17 +148,37 @@ impl Daemon {
         mut inherited: Inherited,
         jobs: Vec<Job>,
     ) {
-        let (writes, going) = inherit(found, &mut inherited);
+        let (mut writes, going) = inherit(found, &mut inherited);
+        // Their ledgers say what becomes of these. One that has not started is given back from there.
+        let is_shared = |run: &mut Run| run.id.is_shared();
+        writes.extend(
+            inherited
+                .unstarted
+                .extract_if(.., is_shared)
+                .map(|run| Write::Withdrawn(run.id)),
+        );
+        let mut runs = Vec::from_iter(inherited.going.extract_if(.., is_shared));
+        store::numbered_files(&self.layout.leases())
+            .map(RunId)
+            .filter(|id| runs.iter().all(|run| run.id != *id))
+            .for_each(|id| self.drop_lease(id));
+        runs.extend(inherited.ended.extract_if(.., is_shared));
+        inherited.jobs.retain(|job| !job.is_shared());
+        let (shared, jobs) = jobs.into_iter().partition(Job::is_shared);
+
         going
             .into_iter()
             .for_each(|(run, record)| self.adopt(run, record));
         self.store.write(writes);
-        self.decide(|engine, now| engine.start(now, inherited, jobs));
+        self.decide_for_all(|engines, now| {
+            engines.local.start(now, inherited, jobs);
+            engines.start_sharing(now, shared, runs);
+        });
     }
 
     /// For a control state that has gone back to its copy, or has started afresh.
     pub(super) fn store_everything(self: &Rc<Self>) {
-        self.decide(|engine, _| engine.save_everything());
+        self.decide_for_all(|engines, _| engines.save_everything());
         let intents: Vec<Write> = self
             .runs
             .borrow()

@@ -199,7 +199,9 @@ impl Daemon {
                     }
                     .with_outcome(Outcome::Failure, reason),
                 );
-                spawn_local(async move { daemon.decide(|engine, now| engine.finish(now, run)) });
+                spawn_local(async move {
+                    daemon.decide_for_all(|engines, now| engines.finish(now, run))
+                });
             }
         }
         // If the keeper has died, the link's task finds out.
@@ -283,7 +285,10 @@ impl Daemon {
         });
         if let Some(run) = run {
             self.report_start(&spec, &status);
-            self.decide(|engine, now| engine.finish(now, conclude(run, &spec, status, now.wall)));
+            self.decide_for_all(|engines, now| {
+                engines.finish(now, conclude(run, &spec, status, now.wall))
+            });
+            self.run_ended.notify_waiters();
         }
     }
 

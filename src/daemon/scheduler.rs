@@ -8,8 +8,9 @@ use tokio::io::unix::AsyncFd;
 use tokio::task::spawn_local;
 
 use super::Daemon;
-use crate::engine::{Action, Engine, Now};
-use crate::job::{Change, Notification, Outcome, Run};
+use super::runs::Live;
+use crate::engine::{Action, Duty, Engine, Engines, Now};
+use crate::job::{Change, Notification, Outcome, Run, RunId};
 use crate::log::{self, Entry, Level};
 use crate::schedule::Timestamp;
 use crate::store::{Row, Write};
@@ -82,9 +83,17 @@ impl Daemon {
 
     /// Lets the engine decide something, and does what it says.
     pub(super) fn decide<T>(self: &Rc<Self>, decision: impl FnOnce(&mut Engine, Now) -> T) -> T {
-        let now = now();
+        self.decide_for_all(|engines, now| decision(&mut engines.local, now))
+    }
+
+    /// The same, where fleet jobs are concerned too.
+    pub(super) fn decide_for_all<T>(
+        self: &Rc<Self>,
+        decision: impl FnOnce(&mut Engines, Now) -> T,
+    ) -> T {
+        let (since_boot, now) = (clock::since_boot(), now());
         let result = decision(&mut self.engine.borrow_mut(), now);
-        let actions = self.engine.borrow_mut().take_actions(now);
+        let actions = self.engine.borrow_mut().take_actions(now, since_boot);
         self.perform(actions);
 
         let wakes = [
@@ -126,7 +135,7 @@ impl Daemon {
                             .log();
                     }
                 }
-                Action::Abort(id) => drop(self.runs.borrow_mut().remove(id)),
+                Action::Abort(id) => _ = self.forget_run(*id),
                 Action::Wait(run) => _ = self.let_go(run),
                 Action::Cancel(id, reason) => self.cancel(*id, reason.clone()),
                 Action::Record(run) | Action::Count(run) => {
@@ -144,6 +153,7 @@ impl Daemon {
                     self.publish(None, Some(change));
                     log_change(change);
                 }
+                Action::Fleet(duty) => self.do_duty(duty),
                 Action::Save(..) | Action::SaveFlow(..) => {}
             }
             writes.extend(to_write(action, is_lingering));
@@ -168,10 +178,14 @@ impl Daemon {
     fn let_go(&self, run: &Run) -> bool {
         self.publish(Some(run), None);
         self.run_ended.notify_waiters();
+        self.forget_run(run.id).is_some_and(|live| live.lingering)
+    }
+
+    fn forget_run(&self, id: RunId) -> Option<Live> {
         self.runs
             .borrow_mut()
-            .remove(&run.id)
-            .is_some_and(|live| live.lingering)
+            .remove(&id)
+            .inspect(|_| self.drop_lease(id))
     }
 
     fn take_note_of_end(&self, run: &Run) {
@@ -245,7 +259,10 @@ pub(super) fn to_write(action: Action, is_lingering: bool) -> Option<Write> {
         Action::SaveFlow(id, flow) => Write::Flow(id, flow),
         Action::Notify(notification) => Write::Notification(notification.id, Some(notification)),
         Action::Note(change) => Write::Change(change),
-        Action::Cancel(..) | Action::Spent(_) => return None,
+        Action::Fleet(Duty::Mirror(run)) if run.outcome.is_final() => finished(*run, false),
+        Action::Fleet(Duty::Mirror(run)) => Write::Heard(*run),
+        Action::Fleet(Duty::Store(ledger, copy)) => Write::Ledger(ledger, copy),
+        Action::Cancel(..) | Action::Spent(_) | Action::Fleet(_) => return None,
     })
 }
 

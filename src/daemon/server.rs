@@ -22,7 +22,7 @@ use super::tokens::Token;
 use super::{Daemon, Part};
 use crate::log;
 use crate::protocol::wire::{self, MAX_CALL, Reply, USUAL_CALL};
-use crate::protocol::{self, Caller, Error, INTERFACE, Method};
+use crate::protocol::{self, Caller, Error, INTERFACE, Method, bridge};
 use crate::sys::{files, poll, socket};
 
 /// How long a connection may take over its next call.
@@ -200,7 +200,10 @@ impl Daemon {
     /// Makes the socket again if someone has removed it, or all of its folder.
     pub(super) fn mend_door(self: &Rc<Self>) {
         let (layout, socket) = (&self.layout, self.layout.socket());
-        if socket.exists() || self.door.borrow().is_none() || self.engine.borrow().is_stopping() {
+        if socket.exists()
+            || self.door.borrow().is_none()
+            || self.engine.borrow().local.is_stopping()
+        {
             return;
         }
         let folders = [layout.records(), layout.lingering()]
@@ -249,24 +252,28 @@ impl Daemon {
             ))
         };
         match admitted.await {
-            Ok((seat, caller)) => match seat.ration() {
-                Some(ration) => {
-                    ration
-                        .limit(self.converse(stream, caller, Some(ration)))
-                        .await
+            Ok((seat, caller)) => {
+                let conversation = self.converse(stream, &caller, seat.ration());
+                let upgraded = match seat.ration() {
+                    Some(ration) => ration.limit(conversation).await?,
+                    None => conversation.await?,
+                };
+                match upgraded {
+                    Some(stream) => self.attach(&caller, stream).await,
+                    None => Ok(()),
                 }
-                None => self.converse(stream, caller, None).await,
-            },
+            }
             Err(error) => stream.write_all(&wire::frame(&error)?).await,
         }
     }
 
+    /// Returns the connection if the caller wants it for the fleet's bridge.
     async fn converse(
         self: &Rc<Self>,
         stream: UnixStream,
-        caller: Caller,
+        caller: &Caller,
         ration: Option<&Ration>,
-    ) -> io::Result<()> {
+    ) -> io::Result<Option<BufReader<UnixStream>>> {
         let mut stream = BufReader::with_capacity(1024, stream);
         loop {
             let (call, _turn) = match timeout(IDLE, read_call(&mut stream, ration)).await? {
@@ -276,10 +283,15 @@ impl Daemon {
                         .write_all(&wire::frame(&Error::Refused {
                             message: error.to_string(),
                         })?)
-                        .await;
+                        .await
+                        .map(|()| None);
                 }
                 Err(error) => return Err(error),
             };
+
+            if call.method == bridge::ATTACH && call.token.is_none() {
+                return Ok(Some(stream));
+            }
 
             let checked = call
                 .token
@@ -292,7 +304,7 @@ impl Daemon {
                 other => other.map(|_| None),
             };
             let mut exchange = Exchange {
-                caller: bearer.iter().flatten().next().unwrap_or(&caller),
+                caller: bearer.iter().flatten().next().unwrap_or(caller),
                 token: token.as_deref(),
                 stream: stream.get_mut(),
                 call,
@@ -320,6 +332,16 @@ impl Daemon {
                     .dispatch(name, exchange)
                     .await
                     .unwrap_or_else(|| Err(not_found()));
+            }
+            _ if method == bridge::REFUSE => {
+                self.check_bridge(exchange.caller)?;
+                let why = exchange
+                    .call
+                    .parameters
+                    .as_ref()
+                    .and_then(|parameters| parameters.get("why")?.as_str());
+                self.fleet.count_refusal(why.unwrap_or_default());
+                json!({})
             }
             (SERVICE, "GetInfo") => json!({
                 "vendor": "cronward",

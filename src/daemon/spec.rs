@@ -2,13 +2,70 @@
 
 use std::os::unix::ffi::OsStrExt;
 
+use nix::unistd::Uid;
+
 use super::Daemon;
+use super::launcher::sibling;
 use crate::job::{Dialect, IoClass, Job, Run};
+use crate::keeper::lease::Lease;
 use crate::keeper::{EnvFile, Limit, Spec, Unit};
+use crate::protocol::bridge::{Handover, Task};
 use crate::text::Text;
 
 impl Daemon {
     pub(super) fn spec(&self, run: &Run, job: &Job) -> Spec {
+        let (spec, settings) = (self.spec_of_command(run, job), job.settings());
+        let Some(worker) = &settings.worker else {
+            return spec;
+        };
+
+        let patience = settings.lease.notice();
+        let task = Task {
+            run: run.id,
+            job: run.job.clone(),
+            due: run.due,
+            attempt: run.attempt,
+            metadata: settings.metadata.0.clone(),
+            report: String::new(),
+            patience_seconds: patience.as_secs_f64(),
+        };
+        let handover = serde_json::to_vec(&Handover {
+            queue: worker.0.clone(),
+            task,
+        })
+        .unwrap_or_default();
+        let program = sibling("cronward-fleet").unwrap_or_default();
+        let argv = [
+            program.as_os_str(),
+            "--relay".as_ref(),
+            "--root".as_ref(),
+            self.layout.root().as_os_str(),
+        ];
+        // The relay reads the fleet's credentials, so nothing of the job's may reach into it.
+        Spec {
+            argv: argv.map(|word| word.as_bytes().into()).into(),
+            stdin: handover[..].into(),
+            user: Uid::effective()
+                .is_root()
+                .then(|| self.loaded.borrow().host.fleet.user.clone()),
+            group: None,
+            directory: Some("/".into()),
+            pam: false,
+            unit: None,
+            env_files: Vec::new(),
+            env: Vec::new(),
+            // A worker that cannot be told to stop takes this long to do so by itself.
+            kill_after: spec.kill_after.max(patience),
+            lease: spec.lease.map(|lease| Lease {
+                notice: patience,
+                ..lease
+            }),
+            is_relay: true,
+            ..spec
+        }
+    }
+
+    fn spec_of_command(&self, run: &Run, job: &Job) -> Spec {
         let settings = job.settings();
         let shell = &settings.shell.0.0;
         let mut argv: Vec<Text> = settings
@@ -36,6 +93,11 @@ impl Daemon {
                     .map(|(name, value)| (Text::from(name), Text::from(value))),
             );
         }
+        base_env.extend(
+            run.host
+                .as_deref()
+                .map(|host| ("CRONWARD_HOST".into(), host.into())),
+        );
         if settings.off_calendar.direction().is_some() {
             base_env.push((
                 "CRONWARD_NOMINAL".into(),
@@ -104,6 +166,15 @@ impl Daemon {
             env: env.collect(),
             timeout: settings.timeout.map(|timeout| timeout.0.0),
             kill_after: settings.kill_after.0,
+            lease: job.is_fenced(run).then(|| Lease {
+                file: self.layout.leases().join(run.id.to_string()),
+                notice: settings
+                    .lease
+                    .notice()
+                    .min(settings.kill_after.0)
+                    .max(settings.lease.notice() / 10),
+            }),
+            is_relay: false,
             success_codes: settings.success_codes.0.clone(),
             skip_codes: settings
                 .skip_codes

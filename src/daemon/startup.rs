@@ -21,7 +21,7 @@ use tokio::time::timeout;
 use super::scheduler::{Alarm, now};
 use super::watcher::Watcher;
 use super::{CronOptions, Daemon, OnStop, Options, Part, launcher, recovery, server, systemd};
-use crate::engine::Engine;
+use crate::engine::{Engine, Engines};
 use crate::job::RunId;
 use crate::layout::Layout;
 use crate::log;
@@ -145,13 +145,16 @@ async fn start(
         layout.socket().display()
     )))?;
 
+    let fleet = super::fleet::Fleet::new(&layout, &boot)?;
+    let local = Engine::new(now(), remembered.jobs, RunId(last_run + 1));
     let daemon = Rc::new(Daemon {
         log: target,
         cron_options,
         boot,
         started: now().wall,
         user: own_user().await,
-        engine: RefCell::new(Engine::new(now(), remembered.jobs, RunId(last_run + 1))),
+        engine: RefCell::new(Engines::new(local, fleet.life(), remembered.ledgers)),
+        fleet,
         alarm: Alarm::new().map_err(failed("cannot make a timer"))?,
         store,
         store_is_stalled: Cell::new(false),
@@ -185,6 +188,9 @@ async fn start(
     spawn_local(Rc::clone(&daemon).follow_store(notices));
     spawn_local(Rc::clone(&daemon).publish_status());
     spawn_local(Rc::clone(&daemon).keep_textfile());
+    if daemon.fleet_trouble().is_some() {
+        spawn_local(Rc::clone(&daemon).miss_bridge());
+    }
 
     // From here on, a daemon that is killed knows which jobs were in force.
     let _ = daemon.synced().await;
@@ -259,8 +265,13 @@ impl Daemon {
         }
     }
 
+    /// A result that cannot reach the fleet stays in its record, for the next daemon.
     async fn until_idle(&self) {
-        while !self.runs.borrow().is_empty() {
+        let is_over = |id: &RunId| {
+            let engines = self.engine.borrow();
+            !engines.is_connected() && engines.is_unreported(*id)
+        };
+        while !self.runs.borrow().keys().all(is_over) {
             self.run_ended.notified().await;
         }
     }
@@ -269,6 +280,7 @@ impl Daemon {
 async fn stop(daemon: &Rc<Daemon>, signals: &mut Signals, on_stop: OnStop) {
     daemon.manager.stopping();
     daemon.decide(Engine::stop);
+    daemon.settle_offers().await;
     let _ = daemon.synced().await;
     daemon.release_all();
 
@@ -288,7 +300,7 @@ async fn stop(daemon: &Rc<Daemon>, signals: &mut Signals, on_stop: OnStop) {
             _ = timeout(patience.0, daemon.until_idle()) => {}
             () = signals.until_stop(daemon) => {}
         }
-        daemon.decide(|engine, _| engine.cancel_all("the daemon was stopped"));
+        daemon.decide_for_all(|engines, _| engines.cancel_all("the daemon was stopped"));
         let _ = timeout(
             daemon.longest_kill_after() + KILL_PATIENCE,
             daemon.until_idle(),

@@ -63,6 +63,8 @@ pub(super) async fn ended(process: ProcessId) {
 pub(super) async fn outlast(start: Start, spec: &Spec, record: &Record, cancelled: &Notify) {
     let left = match (record.status().cancel, spec.timeout) {
         (Some(_), _) => Duration::ZERO,
+        // Nothing would hold it to its lease if this daemon died too.
+        _ if spec.lease.is_some() => Duration::ZERO,
         (None, timeout) => timeout.map_or(Duration::MAX, |timeout| {
             (start.uptime + timeout).saturating_sub(clock::uptime())
         }),
@@ -74,7 +76,12 @@ pub(super) async fn outlast(start: Start, spec: &Spec, record: &Record, cancelle
 
     let job = Pid::from_raw(start.job.pid);
     for (signal, patience) in [
-        (Signal::SIGTERM, spec.kill_after),
+        (
+            Signal::SIGTERM,
+            spec.lease
+                .as_ref()
+                .map_or(spec.kill_after, |lease| lease.notice),
+        ),
         (Signal::SIGKILL, Duration::MAX),
     ] {
         if start.job.is_alive() {

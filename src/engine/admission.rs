@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Action, Circuit, Engine, JobView, Now};
-use crate::job::{CatchUp, Cause, Outcome, Overlap, Pause, Run, RunId};
+use crate::job::{CatchUp, Cause, Outcome, Overlap, Pause, Run, RunId, Stray};
 use crate::schedule::Timestamp;
 
 /// Why a run is not taken on.
@@ -22,6 +22,7 @@ pub enum Refusal {
     Spent(u64),
     StillRunning(RunId),
     QueueFull(usize),
+    Stray(Stray),
 }
 
 impl Refusal {
@@ -34,6 +35,7 @@ impl Refusal {
                 | Self::OffCalendar(_)
                 | Self::BreakerOpen(_)
                 | Self::OnTrial
+                | Self::Stray(_)
         )
     }
 
@@ -58,6 +60,7 @@ impl fmt::Display for Refusal {
             Self::OnTrial => write!(f, "its breaker is half-open, and the trial run is not over"),
             Self::Spent(most) => write!(f, "it has had its `max_runs` of {most}"),
             Self::StillRunning(id) => write!(f, "run {id} is still going"),
+            Self::Stray(stray) => stray.fmt(f),
             Self::QueueFull(depth) => write!(f, "its queue of {depth} is full"),
         }
     }
@@ -100,6 +103,10 @@ impl JobView<'_> {
                 Circuit::HalfOpen => self.active().next().map(|_| Refusal::OnTrial),
                 Circuit::Closed => None,
             },
+            self.stray(now)
+                .filter(|_| cause != Cause::Workflow)
+                .cloned()
+                .map(Refusal::Stray),
             self.crowding(now, cause, due),
             settings
                 .max_runs
@@ -112,6 +119,14 @@ impl JobView<'_> {
             .into_iter()
             .flatten()
             .find(|refusal| !(force && refusal.yields_to_force()))
+    }
+
+    pub(super) fn stray(&self, now: Timestamp) -> Option<&Stray> {
+        self.state
+            .more
+            .stray
+            .as_ref()
+            .filter(|stray| now < stray.until)
     }
 
     /// Runs that catch up are bounded on their own, and never keep a later run from being taken on.

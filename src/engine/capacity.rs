@@ -22,6 +22,10 @@ pub(super) struct Capacity {
     starts: [VecDeque<Duration>; 2],
     /// How many runs each user has that are prepared or going.
     of_user: BTreeMap<u32, u64>,
+    /// The pools of the runs on this host that another engine decides about, by ledger.
+    guests: BTreeMap<JobName, Vec<Option<Arc<str>>>>,
+    /// The host takes no runs of this ledger.
+    is_closed: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,11 +68,18 @@ impl Load {
 
 impl Capacity {
     pub fn applies_to(&self, job: &Job) -> bool {
-        self.limits != Limits::default() || job.settings().pool.is_some()
+        self.is_closed || self.limits != Limits::default() || job.settings().pool.is_some()
     }
 
     pub fn shortage(&self, now: Now, job: &Job, load: &Load) -> Option<Shortage> {
         let class = usize::from(is_users(job.source().owner));
+        if self.is_closed {
+            return Some(Shortage {
+                of: Resource::Host(class),
+                reason: "no host has taken it yet".into(),
+                until: None,
+            });
+        }
         if let Some((pool, size)) = job
             .settings()
             .pool
@@ -161,15 +172,67 @@ impl Engine {
 
     /// Counting takes a pass over all runs, which is worth it only if one of `jobs` is under a limit or a pool.
     pub(super) fn load_now<'a>(&self, jobs: impl Iterator<Item = &'a JobName>) -> Load {
+        self.load_if(
+            jobs.filter_map(|name| self.job(name))
+                .any(|view| self.capacity.applies_to(view.job)),
+        )
+    }
+
+    pub(super) fn load_if(&self, is_needed: bool) -> Load {
         let mut load = Load::default();
-        if jobs
-            .filter_map(|name| self.job(name))
-            .any(|view| self.capacity.applies_to(view.job))
-        {
-            self.running
-                .values()
-                .for_each(|run| load.add(run.owner, run.pool.as_ref()));
+        if is_needed {
+            self.places()
+                .for_each(|(owner, pool)| load.add(owner, pool));
         }
         load
+    }
+
+    /// The owner and the pool of each run on this host.
+    fn places(&self) -> impl Iterator<Item = (Option<u32>, Option<&Arc<str>>)> {
+        let is_counted = |run: &&Run| {
+            self.seat
+                .as_ref()
+                .is_none_or(|seat| !seat.leased.contains(&run.id))
+        };
+        let own = self
+            .running
+            .values()
+            .filter(is_counted)
+            .map(|run| (run.owner, run.pool.as_ref()));
+        own.chain(
+            self.capacity
+                .guests
+                .values()
+                .flatten()
+                .map(|pool| (None, pool.as_ref())),
+        )
+    }
+
+    pub(super) fn set_guests(&mut self, ledger: &JobName, pools: Vec<Option<Arc<str>>>) {
+        let guests = &mut self.capacity.guests;
+        self.queue.is_stale |= guests.remove(ledger).unwrap_or_default() != pools;
+        guests.extend((!pools.is_empty()).then(|| (ledger.clone(), pools)));
+    }
+
+    /// What this host has left for an engine that decides about `jobs`, which are root's.
+    pub(super) fn capacity_for<'a>(
+        &self,
+        mut jobs: impl Iterator<Item = &'a Job>,
+        is_open: bool,
+    ) -> Capacity {
+        let mut capacity = Capacity {
+            is_closed: !is_open,
+            ..Capacity::default()
+        };
+        if jobs.any(|job| self.capacity.applies_to(job)) {
+            let roots = self.places().filter(|(owner, _)| !is_users(*owner));
+            capacity.guests.insert(
+                JobName::default(),
+                roots.map(|(_, pool)| pool.cloned()).collect(),
+            );
+            (capacity.limits, capacity.starts) =
+                (self.capacity.limits, self.capacity.starts.clone());
+        }
+        capacity
     }
 }

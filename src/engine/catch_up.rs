@@ -23,7 +23,7 @@ impl JobView<'_> {
         let timely = match lapse {
             _ if now.since(newest) <= settings.grace.0.max(LEAST_GRACE) => Some(newest),
             Lapse::Short => timeline.last_fixed(after, newest),
-            Lapse::Long | Lapse::Downtime => None,
+            Lapse::Long | Lapse::Downtime | Lapse::NoHost => None,
         };
         // `@after` asks for a rest between runs, and a longer one does no harm.
         let timely = timely.or_else(|| timeline.rested(after, newest));

@@ -24,6 +24,8 @@ pub(super) enum Lapse {
     Short,
     Long,
     Downtime,
+    /// Of a fleet job.
+    NoHost,
 }
 
 impl Lapse {
@@ -33,6 +35,7 @@ impl Lapse {
                 "the host was suspended or stalled, or its clock jumped forward"
             }
             Self::Downtime => "the daemon was not running",
+            Self::NoHost => "no host could take it: all were down, drained or cut off from NATS",
         }
     }
 }
@@ -74,14 +77,12 @@ impl Engine {
             .agenda
             .first()
             .map_or(Duration::ZERO, |(due, _)| now.wall.since(*due));
-        self.settle_due_times(
-            now,
-            if forward.max(overdue) < LARGE {
-                Lapse::Short
-            } else {
-                Lapse::Long
-            },
-        );
+        let lapse = match forward.max(overdue) {
+            _ if self.seat.is_some() => Lapse::NoHost,
+            gap if gap < LARGE => Lapse::Short,
+            _ => Lapse::Long,
+        };
+        self.settle_due_times(now, lapse);
         // What has come due starts before whatever the caller is about to change.
         if !self.queue.unsaved.is_empty() {
             self.dispatch(now);

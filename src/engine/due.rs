@@ -181,12 +181,12 @@ impl Engine {
     pub(super) fn write_off(&mut self, now: Now, name: &JobName) {
         let view = self.job(name).filter(|view| view.next_due().is_some());
         let missed = view.and_then(|view| {
-            view.stretch(
-                view.state.mark,
-                now.wall,
-                Outcome::Missed,
-                Lapse::Downtime.reason(),
-            )
+            let lapse = if view.job.is_shared() {
+                Lapse::NoHost
+            } else {
+                Lapse::Downtime
+            };
+            view.stretch(view.state.mark, now.wall, Outcome::Missed, lapse.reason())
         });
         self.leave_out(now, name, missed);
     }

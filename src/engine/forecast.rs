@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Action, Engine, Inherited, JobView, Limits, Now};
 use crate::job::{Job, JobName, Outcome, Pause, Run, RunId};
-use crate::schedule::{Timeline, Timestamp};
+use crate::schedule::Timestamp;
 
 pub struct Forecast<'a> {
     pub jobs: Vec<Job>,
@@ -102,9 +102,7 @@ impl Forecast<'_> {
 
     /// About how many there are, whatever becomes of them.
     pub fn due_times(&self) -> u64 {
-        let count = |job: &Job| {
-            Timeline::starting(job.schedule(), job.zone(), self.from).count(self.from, self.until)
-        };
+        let count = |job: &Job| job.timeline_from(self.from).count(self.from, self.until);
         self.jobs
             .iter()
             .filter(|job| job.settings().enabled)

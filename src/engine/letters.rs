@@ -56,7 +56,7 @@ pub(super) fn file(state: &mut Policies, job: &Job, run: &Run) {
 
 impl Letter {
     /// Takes out the run that was due then, if there is one. Returns whether any other is known.
-    fn take_out(&mut self, due: Timestamp) -> bool {
+    pub(super) fn take_out(&mut self, due: Timestamp) -> bool {
         let known = self.earlier.len();
         self.earlier.retain(|failed| failed.due != due);
         if self.run.due == due {

@@ -16,20 +16,7 @@ impl Engine {
         let mut former: BTreeMap<&JobName, &Job> =
             former.iter().map(|job| (job.name(), job)).collect();
         for job in jobs {
-            let (old, new) = (former.remove(job.name()), times(&job));
-            if let Some(stored) = self
-                .stored_times(job.name())
-                .filter(|stored| *stored != new)
-            {
-                // If the host's zone has changed, no old definition gives the old times. The new one is nearest.
-                let nearest = old
-                    .filter(|old| times(old) == stored)
-                    .or((stored.0 == new.0).then_some(&job));
-                nearest
-                    .into_iter()
-                    .for_each(|job| self.write_off_as(now, job));
-            }
-            self.put(now, job);
+            self.fit(now, former.remove(job.name()), job);
         }
         for job in former.into_values() {
             if self.stored_times(job.name()) == Some(times(job)) {
@@ -51,6 +38,33 @@ impl Engine {
             .map(|view| Action::Spent(view.job.name().clone()))
             .collect();
         self.actions.extend(spent);
+    }
+
+    /// Puts a job in force over a state that was stored, perhaps under its `old` definition.
+    pub(super) fn fit(&mut self, now: Now, old: Option<&Job>, job: Job) {
+        let new = times(&job);
+        if let Some(stored) = self
+            .stored_times(job.name())
+            .filter(|stored| *stored != new)
+        {
+            // If the host's zone has changed, no old definition gives the old times. The new one is nearest.
+            let nearest = old
+                .filter(|old| times(old) == stored)
+                .or((stored.0 == new.0).then_some(&job));
+            nearest
+                .into_iter()
+                .for_each(|job| self.write_off_as(now, job));
+        }
+        self.put(now, job);
+    }
+
+    /// For a state that is to follow another host's definition. This one owes nothing from before `since`.
+    pub(super) fn put_as_it_stands(&mut self, since: Now, job: Job) {
+        let name = job.name().clone();
+        if job.settings().enabled && self.stored_times(&name) != Some(times(&job)) {
+            self.update(&name, |state| state.mark = state.mark.max(since.wall));
+        }
+        self.set_definition(&name, Some(job));
     }
 
     fn stored_times(&self, name: &str) -> Option<(u64, u64)> {
@@ -157,7 +171,10 @@ impl Engine {
 
         let (timetable, placement) = times(&job);
         self.update(&name, |state| {
-            set_back(state, now.wall, Duration::ZERO);
+            // A fleet job's mark may be from a clock that is ahead of this one.
+            if !job.is_shared() {
+                set_back(state, now.wall, Duration::ZERO);
+            }
             if placement != 0 && (rules_changed || state.times() != Some((timetable, placement))) {
                 state.mark = state.mark.max(now.wall);
             }

@@ -13,6 +13,7 @@ mod catch_up;
 mod clock;
 mod control;
 mod due;
+mod fleet;
 mod forecast;
 mod holds;
 mod letters;
@@ -33,6 +34,7 @@ pub use admission::Refusal;
 use agenda::Agenda;
 pub use breaker::Circuit;
 pub use clock::Now;
+pub use fleet::{Duty, Engines, Peer, Roster, Ticket, Verdict};
 pub use forecast::{Forecast, Standing, USUAL_DURATION};
 pub use holds::EVERY_JOB;
 pub use recovery::Inherited;
@@ -65,6 +67,7 @@ pub enum Action {
     /// A job that is to be removed after its last run has had it.
     Spent(JobName),
     Note(Change),
+    Fleet(Duty),
 }
 
 type RunKey = (JobName, RunId);
@@ -84,7 +87,9 @@ pub struct Engine {
     stretches: BTreeMap<JobName, Run>,
     /// While taking over: the follow-ups that the last daemon had made already.
     inherited: BTreeSet<recovery::FollowUp>,
-    next_run: u64,
+    next_run: RunId,
+    /// Set while it decides for a fleet's ledger.
+    seat: Option<Box<fleet::Seat>>,
     last_notification: u64,
     last_look: Now,
     last_tick: Timestamp,
@@ -149,7 +154,8 @@ impl Engine {
             workflows: workflow::Workflows::default(),
             stretches: BTreeMap::new(),
             inherited: BTreeSet::new(),
-            next_run: next_run.0,
+            next_run: next_run.local(),
+            seat: None,
             last_notification: 0,
             last_look: now,
             last_tick: now.wall,
@@ -300,8 +306,8 @@ impl Engine {
     }
 
     fn new_run(&mut self, name: &JobName, cause: Cause, due: Timestamp) -> Run {
-        let id = RunId(self.next_run);
-        self.next_run += 1;
+        let id = self.next_run;
+        self.next_run = id.next();
         let view = self.job(name);
         let nominal = view
             .as_ref()

@@ -49,6 +49,11 @@ impl Queue {
             .min()
     }
 
+    pub fn first_in_line(&self) -> Option<(Reverse<i32>, RunId, &JobName)> {
+        let (_, priority, _, id, name) = self.lines.values().filter_map(BTreeSet::first).min()?;
+        Some((*priority, *id, name))
+    }
+
     pub fn job_changed(&mut self, name: &JobName) {
         self.is_stale = true;
         self.changed
@@ -78,6 +83,7 @@ impl Engine {
                 outcome: Outcome::Queued,
                 started: None,
                 ended: None,
+                host: None,
                 ..run
             },
         );
@@ -255,6 +261,10 @@ impl JobView<'_> {
         // Forcing a run past a pause does not force its retries.
         if let Some(pause) = self.pause().filter(|_| !run.forced || run.attempt > 1) {
             return Some((pause.to_string(), None));
+        }
+
+        if let Some(stray) = self.stray(now.wall).filter(|_| !run.forced) {
+            return Some((stray.to_string(), Some(stray.until)));
         }
 
         let is_behind = match (self.job.settings().overlap, run.cause) {

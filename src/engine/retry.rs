@@ -1,4 +1,5 @@
-//! Another attempt at a run that failed or timed out. A lost run may have done its work, and gets none.
+//! Another attempt at a run that failed or timed out. A lost run may have done its work, and gets none,
+//! unless it is a fleet job's: to go elsewhere when a host dies is what `retry` is for there.
 
 use std::time::Duration;
 

@@ -80,6 +80,7 @@ impl Engine {
         let run = Run {
             outcome: Outcome::Running,
             started: Some(now.wall + head_start),
+            host: self.seat.as_ref().map(|seat| Arc::clone(&seat.host)),
             ..run
         };
         self.running.insert(key(&run), run.clone());
@@ -99,7 +100,8 @@ impl Engine {
         let job = self.definition(&run.job).filter(|_| !was_cancelled);
         match run.outcome {
             Outcome::Queued => self.await_condition(now, run, job),
-            Outcome::Failure | Outcome::Timeout => {
+            Outcome::Lost if run.host.is_none() => self.end(now, run),
+            Outcome::Failure | Outcome::Timeout | Outcome::Lost => {
                 match job.and_then(|job| retry::delay(&job, &run)) {
                     Some(delay) => self.retry(now, run, delay),
                     None => self.end(now, run),

@@ -134,7 +134,7 @@ impl<'a> JobView<'a> {
         Timeline {
             schedule,
             zone,
-            anchor: state.anchor,
+            anchor: job.anchor(state.anchor),
             idle_since: state
                 .idle_since
                 .filter(|_| schedule.follows_runs() && self.active().next().is_none()),

@@ -4,6 +4,7 @@ mod alert;
 mod cron;
 mod definitions;
 mod diagnostic;
+mod fleet;
 mod name;
 mod policy;
 mod resources;
@@ -24,6 +25,9 @@ pub use alert::{Alert, AlertDraft, Channel, Event, Notification};
 pub use cron::{CronLine, Dialect};
 pub use definitions::{Definition, Definitions, Packed};
 pub use diagnostic::{Diagnostic, Excerpt, Severity};
+pub use fleet::{
+    Digest, Fence, Lease, LeaseTime, LedgerCopy, Life, Page, Presence, SharedState, Stray, Worker,
+};
 pub use name::{JobName, MAX_NAME, check_name};
 pub use policy::{After, Backoff, CatchUp, Count, OnResume, Retry};
 pub use resources::{IoClass, LIMIT_NAMES, Size};
@@ -32,7 +36,7 @@ pub use settings::{KEYS, Key, Layer, Links, MergedEnvs, Origin, PATH, Setting, S
 pub use state::{Failed, Flow, JobState, Keyed, LastRun, Letter, Pause, Policies, Unlisted};
 pub use values::{Account, Argv, Command, Env, Input, Overlap, Shell, one_or_many, string};
 
-use crate::schedule::{Schedule, Timestamp, Zone};
+use crate::schedule::{Schedule, Timeline, Timestamp, Zone};
 
 /// A job with everything resolved: defaults and overrides applied, its zone read. Cheap to clone.
 #[derive(Clone)]
@@ -61,7 +65,9 @@ impl ComposedFile {
                 index,
             };
             (job.any_schedule().is_some()
-                && (job.definition().has_command() || job.shared_command().is_some()))
+                && (job.has_own_command()
+                    || job.shared_command().is_some()
+                    || job.settings().worker.is_some()))
             .then_some(job)
         })
     }
@@ -134,9 +140,19 @@ impl Job {
         })
     }
 
+    pub fn has_own_command(&self) -> bool {
+        self.definition().has_command()
+    }
+
+    /// For a job with a `worker`, words that say so.
     pub fn command(&self) -> Command {
-        self.shared_command()
-            .cloned()
+        let by_worker =
+            |queue: &Worker| Command::Shell(format!("(worker {})", queue.0).as_bytes().into());
+        self.settings()
+            .worker
+            .as_ref()
+            .map(by_worker)
+            .or_else(|| self.shared_command().cloned())
             .or_else(|| self.definition().command())
             .expect("a job is made only if it has a command")
     }
@@ -149,6 +165,42 @@ impl Job {
             && self.settings() == other.settings()
             && (self.shared_command().is_some()
                 || self.definition().packed_command() == other.definition().packed_command())
+    }
+
+    /// Whether it is a fleet job.
+    pub fn is_shared(&self) -> bool {
+        self.settings().fleet.is_some()
+    }
+
+    /// Whether it would run at other times in another zone.
+    pub fn depends_on_zone(&self) -> bool {
+        let settings = self.settings();
+        let mut bounds = settings.not_before.iter().chain(&settings.not_after);
+        self.schedule().depends_on_zone()
+            || bounds.any(|bound| bound.is_local())
+            || settings
+                .links
+                .calendar
+                .as_ref()
+                .is_some_and(|calendar| calendar.zone.is_none())
+    }
+
+    /// Its due times, if it is first loaded at `start`.
+    pub fn timeline_from(&self, start: Timestamp) -> Timeline<'_> {
+        let timeline = Timeline::starting(self.schedule(), self.zone(), start);
+        Timeline {
+            anchor: self.anchor(timeline.anchor),
+            ..timeline
+        }
+    }
+
+    /// What `@every` counts from: `own`, or what all hosts agree on.
+    pub fn anchor(&self, own: Timestamp) -> Timestamp {
+        if self.is_shared() {
+            Timestamp::default()
+        } else {
+            own
+        }
     }
 
     /// The first and last instant at which it may run.

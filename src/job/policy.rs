@@ -347,6 +347,10 @@ impl Bound {
         })
     }
 
+    pub(super) fn is_local(&self) -> bool {
+        matches!(self.moment, Moment::Local(_))
+    }
+
     pub fn first(&self, zone: &Zone) -> Timestamp {
         self.moment.in_zone(zone)
     }

@@ -15,6 +15,40 @@ use crate::schedule::Timestamp;
 #[serde(transparent)]
 pub struct RunId(pub u64);
 
+/// In a fleet the last four digits are the number of the host that made the id, or 0 for a run of its own.
+/// The others count up, past any that the host has heard of, so ids are in order and never repeat.
+impl RunId {
+    pub const HOSTS: u64 = 10_000;
+    /// From beyond what a host counts to on its own, to within what JavaScript can hold.
+    pub const OF_A_FLEET: std::ops::Range<u64> = 100_000_000_000..1 << 52;
+
+    /// Whether it is the id of a fleet job's run.
+    pub fn is_shared(self) -> bool {
+        Self::OF_A_FLEET.contains(&self.0) && !self.0.is_multiple_of(Self::HOSTS)
+    }
+
+    /// The next that the same host makes.
+    pub fn next(self) -> Self {
+        Self(
+            self.0
+                + if self.0 < Self::OF_A_FLEET.start {
+                    1
+                } else {
+                    Self::HOSTS
+                },
+        )
+    }
+
+    /// The first from here on that a host may give to a run of its own.
+    pub fn local(self) -> Self {
+        Self(if self.0 < Self::OF_A_FLEET.start {
+            self.0
+        } else {
+            self.0.next_multiple_of(Self::HOSTS)
+        })
+    }
+}
+
 impl fmt::Display for RunId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -136,6 +170,8 @@ pub struct Run {
     pub peak_memory_bytes: Option<u64>,
     /// How much the job printed, kept or not.
     pub output_bytes: Option<u64>,
+    /// The host that took it, if it is a fleet job's.
+    pub host: Option<std::sync::Arc<str>>,
 }
 
 impl Run {
@@ -168,6 +204,7 @@ impl Run {
             cpu_seconds: None,
             peak_memory_bytes: None,
             output_bytes: None,
+            host: None,
         }
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
+use super::fleet::{Fleet, LeaseTime, Worker};
 use super::policy::*;
 use super::resources::{IoClass, Limits, Nice};
 use super::unit::Unit;
@@ -181,7 +182,15 @@ settings! {
     Wrapper, wrapper: Option<Argv> = None, like r#"["flock", "/run/lock/db"]"#;
     /// Properties of a transient systemd unit for each run, such as a sandbox or a memory limit.
     Systemd, systemd: Option<Unit> = None, like r#"{ MemoryMax = "1G", ProtectSystem = "strict" }"#;
-    /// Any table. It is passed on to alerts.
+    /// `one` has each due time run on one of the hosts that have this job, through NATS.
+    Fleet, fleet: Option<Fleet> = None, like r#""one""#;
+    /// How long the host of a fleet job's run may be silent before the run is lost.
+    Lease, lease: LeaseTime = LeaseTime::USUAL, like r#""5m""#;
+    /// `false` lets a fleet job's run go on when its host is cut off, though another copy may start.
+    Fence, fence: bool = true, like "false";
+    /// In place of a fleet job's `command`: the queue from which outside workers pull its runs.
+    Worker, worker: Option<Worker> = None, like r#""billing""#;
+    /// Any table. It is passed on to alerts and workers.
     Metadata, metadata: Metadata = Metadata::default(), like r#"{ team = "payments" }"#;
     /// What the job is for, shown by `cronctl show`.
     Description, description: Option<Description> = None, like r#""Nightly database dump""#;
@@ -232,6 +241,13 @@ pub enum Origin {
 }
 
 impl Layer {
+    /// Whether it would make a job a fleet job.
+    pub fn shares(&self) -> bool {
+        self.settings
+            .iter()
+            .any(|setting| matches!(setting, Setting::Fleet(Some(_))))
+    }
+
     pub fn gives(&self, key: &str) -> bool {
         match key {
             _ if self.in_definition.contains(&key) => true,

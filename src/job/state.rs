@@ -9,7 +9,7 @@ use std::ops::{Deref, DerefMut};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{JobName, Outcome, Run, RunId};
+use super::{JobName, Outcome, Run, RunId, Stray};
 use crate::schedule::Timestamp;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -72,6 +72,8 @@ pub struct Policies {
     /// The newest triggers that came with an idempotency key, oldest first.
     #[serde(skip_serializing_if = "is_default")]
     pub keys: Vec<Keyed>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stray: Option<Stray>,
 }
 
 impl Policies {

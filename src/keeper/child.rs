@@ -18,6 +18,7 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{self, AccessFlags, Pid, Uid};
 
 use super::environment::{Environment, Variables};
+use super::lease::Lease;
 use super::{Entry, Failure, Limit, Record, Spec, Start, within_setup_limit};
 use crate::sys::accounts::Identity;
 use crate::sys::pam::Session;
@@ -219,6 +220,9 @@ impl Child<'_> {
 
         prctl::set_pdeathsig(None)?;
         sharing::at_rest(|| self.spec.due.map(clock::sleep_the_moment_until));
+        if self.spec.lease.as_ref().is_some_and(Lease::is_running_out) {
+            return Err(io::Error::other("its lease has run out"));
+        }
         self.record.append(&Entry::Started(Start {
             time: SystemTime::now(),
             uptime: clock::uptime(),

@@ -9,6 +9,7 @@ mod child;
 mod cron_log;
 mod env_file;
 mod environment;
+pub mod lease;
 mod mail;
 pub mod output;
 mod record;

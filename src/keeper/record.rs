@@ -77,6 +77,8 @@ pub struct Ending {
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     pub stopped_by: Option<Stop>,
+    /// It was cancelled by its keeper, since its lease was running out.
+    pub is_fenced: bool,
     pub cpu_time: Option<Duration>,
     pub peak_memory: Option<u64>,
     pub output_bytes: Option<u64>,

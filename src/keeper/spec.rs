@@ -47,6 +47,10 @@ pub struct Spec {
 
     pub timeout: Option<Duration>,
     pub kill_after: Duration,
+    /// Set for a fleet's run that must not outlast its lease.
+    pub lease: Option<super::lease::Lease>,
+    /// The program only stands in for an outside worker.
+    pub is_relay: bool,
     /// For whichever daemon concludes the run: a run keeps the definition that it started with.
     pub success_codes: Vec<u8>,
     pub skip_codes: Vec<u8>,

@@ -14,6 +14,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
 
+use super::lease::Fence;
 use super::mail::Body;
 use super::output::CHUNK;
 use super::relay::Relay;
@@ -41,6 +42,9 @@ pub(super) struct Watch<'a> {
     output: Option<PipeReader>,
     /// Closes at the job's `exec`.
     exec_notice: Option<PipeReader>,
+    /// `None` once it has acted, or the run has ended.
+    fence: Option<Fence<'a>>,
+    is_fenced: bool,
     buffer: Vec<u8>,
     relay: Relay<'a>,
     phase: Phase,
@@ -58,6 +62,7 @@ impl<'a> Watch<'a> {
         let signals =
             SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC);
         let signals = fcntl(&output, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).and(signals);
+        let fence = spec.lease.as_ref().map(Fence::new).transpose();
         Ok(Self {
             spec,
             record,
@@ -65,6 +70,8 @@ impl<'a> Watch<'a> {
             signals: signals.map_err(Failure::at("cannot watch the job"))?,
             output: Some(output),
             exec_notice: None,
+            fence: fence.map_err(Failure::at("cannot watch the lease"))?,
+            is_fenced: false,
             buffer: Vec::new(),
             relay: Relay::new(spec),
             phase: Phase::Running(None),
@@ -90,7 +97,7 @@ impl<'a> Watch<'a> {
     pub fn until_the_end(&mut self) -> Ending {
         let stopped_by = self.watch_until(|watch| watch.exit.is_some());
         let time = SystemTime::now();
-        (self.exec_notice, self.phase) = (None, Phase::Running(None));
+        (self.exec_notice, self.fence, self.phase) = (None, None, Phase::Running(None));
         self.read_backlog();
 
         let usage = getrusage(UsageWho::RUSAGE_CHILDREN).ok();
@@ -101,6 +108,7 @@ impl<'a> Watch<'a> {
             exit_code: self.exit.and_then(|exit| exit.code()),
             signal: self.exit.and_then(|exit| exit.signal()),
             stopped_by,
+            is_fenced: self.is_fenced,
             cpu_time: cpu_time.map(|micros| Duration::from_micros(micros.unsigned_abs())),
             peak_memory: usage.map(|usage| usage.max_rss() as u64 * 1024),
             output_bytes: Some(self.relay.total),
@@ -190,6 +198,7 @@ impl<'a> Watch<'a> {
         let sources = [
             output.map(AsFd::as_fd),
             exec_notice.map(AsFd::as_fd),
+            self.fence.as_ref().map(AsFd::as_fd),
             Some(self.signals.as_fd()),
         ];
         let mut polled: Vec<_> = sources
@@ -202,7 +211,7 @@ impl<'a> Watch<'a> {
         let _ = ppoll(&mut polled, timeout, None);
 
         let mut ready = polled.iter().map(|source| source.any().unwrap_or(true));
-        let [has_output, has_exec, has_signal] =
+        let [has_output, has_exec, has_lease, has_signal] =
             sources.map(|source| source.is_some() && ready.next() == Some(true));
         if has_output {
             self.read_output();
@@ -210,6 +219,26 @@ impl<'a> Watch<'a> {
         self.exec_notice.take_if(|_| has_exec);
         if has_signal {
             self.take_signals();
+        }
+        if let Some(left) = self
+            .fence
+            .as_ref()
+            .filter(|_| has_lease)
+            .and_then(Fence::check)
+        {
+            self.end_within(left);
+        }
+    }
+
+    fn end_within(&mut self, left: Duration) {
+        let end = Instant::now() + left;
+        self.fence = None;
+        if matches!(self.phase, Phase::Running(_)) && self.exit.is_none() {
+            self.is_fenced = true;
+            self.stop(Stop::Cancel);
+        }
+        if let Phase::Stopping(_, kill) = &mut self.phase {
+            *kill = end.min(*kill);
         }
     }
 

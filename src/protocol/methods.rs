@@ -281,6 +281,9 @@ methods! {
         name: String,
     } -> ChangedReply, Delegated, tokens: With(WriteCalendars), streams: false;
 
+    /// The hosts that share jobs with this one, and how its way to them is.
+    Fleet {} -> FleetReply, Operator, tokens: With(ReadJobs), streams: false;
+
     /// Who the caller is taken for, and on which host.
     Whoami {} -> WhoamiReply, VisibleJobs, tokens: Tokens::Any, streams: false;
 

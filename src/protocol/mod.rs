@@ -4,6 +4,7 @@
 //! clients is derived from them.
 
 mod access;
+pub mod bridge;
 mod client;
 mod idl;
 mod methods;

@@ -196,6 +196,22 @@ pub struct CalendarsReply {
     pub calendars: Vec<CalendarInfo>,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct FleetReply {
+    /// This host's.
+    pub name: String,
+    pub connected: bool,
+    /// Why it is not.
+    pub trouble: Option<String>,
+    /// The NATS server that it is connected to.
+    pub server: Option<String>,
+    /// How many messages were malformed, replayed or unknown, since the daemon started.
+    pub refused: u64,
+    /// In order of name.
+    pub hosts: Vec<FleetHost>,
+    pub differences: Vec<Difference>,
+}
+
 impl LogsReply {
     pub fn bytes(&self) -> Result<Vec<u8>, super::Error> {
         STANDARD

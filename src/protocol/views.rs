@@ -20,6 +20,9 @@ pub struct JobSummary {
     pub command: String,
     /// It is a line of a crontab.
     pub crontab: bool,
+    /// Each due time runs on one of the hosts that have it.
+    #[serde(default)]
+    pub fleet: bool,
     /// Who it runs as.
     pub user: String,
     pub enabled: bool,
@@ -137,4 +140,26 @@ pub struct CalendarInfo {
     /// It was stored through the socket, and can be changed there.
     pub stored: bool,
     pub settings: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct FleetHost {
+    pub name: String,
+    pub alive: bool,
+    /// It is alive, and neither stopping nor under a pause of all its jobs.
+    pub taking: bool,
+    pub seen: Timestamp,
+    pub version: String,
+    /// How many fleet jobs it has.
+    pub jobs: usize,
+    /// How many runs it has going, of the jobs that this host has too.
+    pub running: usize,
+}
+
+/// A job that living hosts define in more than one way.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Difference {
+    pub job: JobName,
+    /// The hosts of each way.
+    pub versions: Vec<Vec<std::sync::Arc<str>>>,
 }

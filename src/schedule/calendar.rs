@@ -103,6 +103,21 @@ impl Dates {
 }
 
 impl Calendar {
+    /// The same for calendars that are written alike.
+    pub fn fingerprint(&self) -> u64 {
+        let Self {
+            weekdays,
+            hours,
+            include,
+            exclude,
+            holidays,
+            zone,
+        } = self;
+        let zone = zone.as_ref().map(Zone::name);
+        let words = format!("{weekdays:?} {hours:?} {include:?} {exclude:?} {holidays:?} {zone:?}");
+        xxhash_rust::xxh3::xxh3_64(words.as_bytes())
+    }
+
     /// `text` is as in the weekday field of a schedule, such as `mon-fri`.
     pub fn add_weekdays(&mut self, text: &str) -> Result<(), String> {
         let mut rare = Rare::default();

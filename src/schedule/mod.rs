@@ -236,6 +236,15 @@ impl Schedule {
         self.forms().any(|form| *form == Form::Reboot)
     }
 
+    /// Whether it names an hour or a day, and no zone for that.
+    pub fn depends_on_zone(&self) -> bool {
+        let mut zoneless = self.rules().filter(|rule| rule.zone.is_none());
+        zoneless.any(|rule| match rule.form {
+            Form::Cron(pattern) => !pattern.is_the_same_each_hour(),
+            form => matches!(form, Form::At(Moment::Local(_))),
+        })
+    }
+
     /// Whether the end of a run moves the next due time.
     pub fn follows_runs(&self) -> bool {
         self.rules().any(|rule| matches!(rule.form, Form::After(_)))

@@ -71,6 +71,22 @@ pub(super) fn values(mut set: u64) -> impl Iterator<Item = u32> {
 }
 
 impl Pattern {
+    pub(super) fn is_the_same_each_hour(&self) -> bool {
+        let (any_day, any_weekday) = (
+            self.days.count_ones() == 31,
+            self.weekdays.count_ones() == 7,
+        );
+        let is_daily = if self.both_days {
+            any_day && any_weekday
+        } else {
+            any_day || any_weekday
+        };
+        is_daily
+            && self.hours.count_ones() == 24
+            && self.months.count_ones() == 12
+            && self.rare.is_none()
+    }
+
     pub(super) fn moving_days(&self) -> &[MovingDay] {
         self.rare.as_ref().map_or(&[], |rare| &rare.days)
     }

@@ -236,6 +236,11 @@ impl Composer<'_> {
 
     /// The one in force, unless that is the definition's own as it stands.
     fn other_schedule(&mut self, definition: Packed<'_>, settings: &Settings) -> Option<Schedule> {
+        let seed = self
+            .reader
+            .host
+            .unless_shared(settings)
+            .seed(definition.name());
         let overrides = settings
             .layers
             .iter()
@@ -245,6 +250,10 @@ impl Composer<'_> {
             overrides.filter_map(|layer| layer.schedule.as_ref()).next(),
             definition.schedule(),
         ) {
+            (None, Some(own)) if settings.fleet.is_some() => {
+                let expressions: Vec<&str> = own.expressions().collect();
+                Schedule::parse(&expressions, seed, &mut self.reader.zones).ok()
+            }
             (None, Some(own)) => own
                 .with_current_zones(&mut self.reader.zones)
                 .filter(|current| current != own),
@@ -258,12 +267,7 @@ impl Composer<'_> {
                     shared
                         .or(manual.as_ref())
                         .or(self.basis.defaults.schedule.as_ref())?;
-                Schedule::parse(
-                    expressions,
-                    self.reader.host.seed(definition.name()),
-                    &mut self.reader.zones,
-                )
-                .ok()
+                Schedule::parse(expressions, seed, &mut self.reader.zones).ok()
             }
         }
     }
@@ -296,15 +300,21 @@ impl Composer<'_> {
             // Many crontab lines exit with 1 by design.
             settings.dead_letter &=
                 definition.layer().cron.is_none() || settings.is_given("dead_letter");
+            if source.owner.is_some() || settings.cron().is_some() {
+                (settings.fleet, settings.worker) = (None, None);
+            }
             let zone = settings
                 .timezone
                 .as_ref()
                 .and_then(|name| self.reader.zones.as_variable(name).ok());
-            let zone = zone.unwrap_or_else(|| self.basis.zone.clone());
-            settings.links = self
-                .basis
-                .objects
-                .links(&settings, zone, self.reader.host.seed(""));
+            let zone = zone
+                .or(settings.fleet.map(|_| Zone::utc()))
+                .unwrap_or_else(|| self.basis.zone.clone());
+            settings.links = self.basis.objects.links(
+                &settings,
+                zone,
+                self.reader.host.unless_shared(&settings).seed(""),
+            );
             Arc::new(settings)
         });
         Arc::clone(settings)
@@ -314,9 +324,12 @@ impl Composer<'_> {
 /// A user writes their own jobs' commands, so a wide override must not run those as anyone else.
 fn without_identity(layer: &Arc<Layer>) -> Arc<Layer> {
     let mut layer = Layer::clone(layer);
-    layer
-        .settings
-        .retain(|setting| !matches!(setting, Setting::User(_) | Setting::Group(_)));
+    layer.settings.retain(|setting| {
+        !matches!(
+            setting,
+            Setting::User(_) | Setting::Group(_) | Setting::Fleet(_)
+        )
+    });
     Arc::new(layer)
 }
 

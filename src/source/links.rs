@@ -12,7 +12,7 @@ use crate::schedule::{Calendar, Form, Moves, Timeline, Timestamp, Zone};
 use crate::text::nearest;
 
 /// A job with none of these has nothing that could be wrong here.
-const LINKING_KEYS: [&str; 7] = [
+const LINKING_KEYS: [&str; 9] = [
     "pool",
     "calendar",
     "off_calendar",
@@ -20,6 +20,8 @@ const LINKING_KEYS: [&str; 7] = [
     "after",
     "skip_codes",
     "not_after",
+    "fleet",
+    "worker",
 ];
 /// How many jobs of a cycle are named.
 const NAMED: usize = 10;
@@ -115,6 +117,8 @@ impl Objects {
         faults.extend(jobs.iter().flat_map(|job| self.missing(job)));
         faults.extend(jobs.iter().filter_map(contradiction).map(Fault::from));
 
+        faults.extend(super::fleet::faults(jobs));
+
         let steps: BTreeMap<&str, &Job> = jobs
             .iter()
             .filter(|job| job.settings().after != After::default())
@@ -184,7 +188,7 @@ impl From<Diagnostic> for Fault {
 }
 
 /// An error at the table that gives the job this key.
-fn blame(job: &Job, key: &str, message: String) -> Diagnostic {
+pub(super) fn blame(job: &Job, key: &str, message: String) -> Diagnostic {
     let at = |path: &Path| Diagnostic::error(path, message);
     match job
         .settings()

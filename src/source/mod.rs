@@ -7,6 +7,7 @@ mod catalog;
 mod compose;
 mod crontabs;
 mod disk;
+mod fleet;
 mod holidays;
 mod links;
 mod listing;

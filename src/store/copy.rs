@@ -110,7 +110,12 @@ pub(super) fn bring_up_to_date(remembered: &mut Remembered, history: &mut Databa
             });
         state.mark = state.mark.max(newest.unwrap_or_default());
     }
-    for run in listed.into_iter().flat_map(|(open, _)| open) {
+    // What is open of a fleet job is in its ledger.
+    for run in listed
+        .into_iter()
+        .flat_map(|(open, _)| open)
+        .filter(|run| !run.id.is_shared())
+    {
         remembered.open_runs.entry(run.id).or_insert(Row {
             waiting: run.outcome == Outcome::Queued,
             ..run.into()

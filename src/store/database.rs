@@ -24,6 +24,8 @@ pub(super) struct Format {
     pub newest_usable: u32,
     pub pragmas: &'static str,
     pub schema: &'static str,
+    /// A table, a column, and what makes that. A release that does not know them can use the file all the same.
+    pub additions: &'static [(&'static str, &'static str, &'static str)],
 }
 
 pub(super) struct Database {
@@ -180,6 +182,12 @@ impl Database {
                 "BEGIN; {schema} PRAGMA user_version = {version}; COMMIT;"
             ))?;
             self.is_new = true;
+        }
+        for (table, column, sql) in self.format.additions {
+            if !connection.column_exists(None, *table, *column)? {
+                // A file that cannot be written is still worth reading, and is opened anew after each write that fails.
+                let _ = connection.execute_batch(sql);
+            }
         }
 
         self.reserve_log();

@@ -41,11 +41,12 @@ pub(super) const FORMAT: Format = Format {
         );
         CREATE INDEX change_by_job ON change (job);
     ",
+    additions: &[("run", "host", "ALTER TABLE run ADD COLUMN host TEXT")],
 };
 
 const RUN_COLUMNS: &str = "id, job, owner, cause, due, started, ended, attempt, outcome, exit_code, signal, reason, \
                            count, last_due, actor, cpu_seconds, peak_memory_bytes, output_bytes, \
-                           forced, nominal, workflow, parent, retry, queued, not_before, unmet_since, pool";
+                           forced, nominal, workflow, parent, retry, queued, not_before, unmet_since, pool, host";
 
 /// A run as it is stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +69,7 @@ impl From<Run> for Row {
             growing: run.outcome == Outcome::Running,
             waiting: false,
             unlisted: false,
+
             run,
         }
     }
@@ -110,11 +112,13 @@ pub(super) fn write(
         .any(|row| row.run.outcome.is_final());
     database::transaction(connection, has_last_word, |connection| {
         // A row that has ended stays as it is, whatever is replayed after a crash; a stretch only grows.
+        // The host of a run that a fleet has given up as lost may come back and know better.
         let mut put = connection.prepare_cached(&format!(
             "REPLACE INTO run ({RUN_COLUMNS}, disk_bytes, growing, age)
              SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21,
-                    ?22, ?23, ?24, ?25, ?26, ?27, ?28, ?29, ?30
-             WHERE NOT EXISTS (SELECT 1 FROM run WHERE id = ?1 AND outcome NOT IN ('queued', 'running') AND count >= ?13)"
+                    ?22, ?23, ?24, ?25, ?26, ?27, ?28, ?29, ?30, ?31
+             WHERE NOT EXISTS (SELECT 1 FROM run WHERE id = ?1 AND outcome NOT IN ('queued', 'running') AND count >= ?13
+                               AND (outcome != 'lost' OR host IS NULL OR ?9 IN ('queued', 'running')))"
         ))?;
         for (id, row) in &pending.runs {
             let Some(
@@ -139,7 +143,7 @@ pub(super) fn write(
                 run.outcome.to_string(), run.exit_code, run.signal, run.reason, run.count, run.last_due, run.by,
                 run.cpu_seconds, run.peak_memory_bytes, run.output_bytes, run.forced, run.nominal,
                 run.workflow.map(|id| id.0), run.parent.map(|id| id.0), run.retry.map(|id| id.0), run.queued,
-                run.not_before, run.unmet_since, run.pool, disk_bytes(row), growing, age,
+                run.not_before, run.unmet_since, run.pool, run.host, disk_bytes(row), growing, age,
             ])?;
         }
 
@@ -210,6 +214,7 @@ fn read_run(row: &rusqlite::Row<'_>) -> Result<Run> {
         not_before: row.get(24)?,
         unmet_since: row.get(25)?,
         pool: row.get(26)?,
+        host: row.get(27)?,
     })
 }
 

@@ -26,7 +26,7 @@ pub use state::Remembered;
 pub(crate) use worker::Worker;
 
 use crate::config::Retention;
-use crate::job::{Change, Flow, JobName, JobState, Notification, Pause, Run, RunId};
+use crate::job::{Change, Flow, JobName, JobState, LedgerCopy, Notification, Pause, Run, RunId};
 use crate::layout::Layout;
 use crate::source::GoodCopy;
 
@@ -41,6 +41,9 @@ pub enum Write {
     Finished(Row),
     /// The run never started. Its record is removed once this is safe.
     Withdrawn(RunId),
+    /// A fleet job's run that is waiting or going. What is open of it is in its ledger.
+    Heard(Run),
+    Ledger(JobName, Option<Box<LedgerCopy>>),
     State(JobName, Option<JobState>),
     Flow(RunId, Option<Flow>),
     /// Something that an alert has to tell; `None` once that is over.

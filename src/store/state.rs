@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 use super::Row;
 use super::database::{self, Format};
-use crate::job::{Flow, JobName, JobState, Notification, RunId};
+use crate::job::{Flow, JobName, JobState, LedgerCopy, Notification, RunId};
 use crate::source::{GoodCopies, GoodCopy};
 
 pub(super) const FORMAT: Format = Format {
@@ -32,6 +32,7 @@ pub(super) const FORMAT: Format = Format {
         CREATE TABLE notification (id INTEGER PRIMARY KEY, row TEXT NOT NULL);
         CREATE TABLE good_copy (place TEXT PRIMARY KEY, path BLOB NOT NULL, text BLOB NOT NULL, owner INTEGER);
     ",
+    additions: &[("ledger", "name", "CREATE TABLE ledger (name TEXT PRIMARY KEY, copy TEXT NOT NULL) WITHOUT ROWID")],
 };
 
 /// Makes a copy of the file into one that says so, and has nothing open.
@@ -49,6 +50,7 @@ pub struct Remembered {
     pub flows: BTreeMap<RunId, Flow>,
     pub notifications: Vec<Notification>,
     pub copies: GoodCopies,
+    pub ledgers: BTreeMap<JobName, LedgerCopy>,
     /// The highest id given out.
     pub last_run: u64,
     /// It is from the copy, and has not been written whole since.
@@ -63,6 +65,7 @@ pub(super) struct Pending {
     pub flows: BTreeMap<u64, Option<Flow>>,
     pub notifications: BTreeMap<u64, Option<Box<Notification>>>,
     pub copies: BTreeMap<String, Option<GoodCopy>>,
+    pub ledgers: BTreeMap<JobName, Option<Box<LedgerCopy>>>,
     /// Something here has to be written now, not just along with the next change.
     pub is_urgent: bool,
     pub is_whole: bool,
@@ -106,6 +109,15 @@ pub(super) fn read(connection: &Connection) -> Result<Remembered> {
             Ok(())
         },
     )?;
+    if connection.table_exists(None, "ledger")? {
+        each(connection, "SELECT name, copy FROM ledger", |row| {
+            let (name, copy): (JobName, String) = (row.get(0)?, row.get(1)?);
+            remembered
+                .ledgers
+                .extend(serde_json::from_str(&copy).map(|copy| (name, copy)));
+            Ok(())
+        })?;
+    }
     Ok(remembered)
 }
 
@@ -185,6 +197,13 @@ pub(super) fn write(connection: &mut Connection, pending: &Pending) -> Result<()
             "notification",
             pending.notifications.iter().map(|(id, row)| (*id, row)),
         )?;
+        for (name, copy) in &pending.ledgers {
+            match copy {
+                Some(copy) => sql("REPLACE INTO ledger (name, copy) VALUES (?, ?)")?
+                    .execute((name, json(copy)?))?,
+                None => sql("DELETE FROM ledger WHERE name = ?")?.execute([name])?,
+            };
+        }
         for (place, copy) in &pending.copies {
             match copy {
                 Some(GoodCopy {

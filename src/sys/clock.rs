@@ -72,3 +72,11 @@ pub fn sleep_the_moment_until(time: SystemTime) {
     // The job would inherit it. Zero stands for the default.
     let _ = prctl::set_timerslack(0);
 }
+
+/// Like [`uptime`], but it goes on during suspend.
+pub fn since_boot() -> Duration {
+    nix::time::ClockId::CLOCK_BOOTTIME
+        .now()
+        .map(Duration::from)
+        .unwrap_or(Duration::MAX / 2)
+}

@@ -136,6 +136,8 @@ pub(super) enum Command {
     Token(TokenCommand),
     /// Print a link that signs in to the dashboard once, with your own rights
     Web,
+    /// List the hosts that share jobs with this one
+    Fleet,
     /// Serve an assistant over standard input and output, by the Model Context Protocol, with your own rights
     Mcp {
         /// Also let it trigger, pause, resume, cancel and replay

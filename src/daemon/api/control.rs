@@ -73,8 +73,13 @@ impl Daemon {
                 .iter()
                 .filter_map(|name| engine.job(name))
                 .flat_map(|view| &view.state.more.holds);
-            let mut holds =
-                of_jobs.chain(engine.maintenance().iter().filter(|_| all == Some(true)));
+            let mut holds = of_jobs.chain(
+                engine
+                    .local
+                    .maintenance()
+                    .iter()
+                    .filter(|_| all == Some(true)),
+            );
             if let Some(endless) = holds.find(|old| old.hold == hold && old.until.is_none()) {
                 return Err(refused(format!(
                     "that would put an end to a pause that has none ({endless}); use --hold NAME, or resume first"
@@ -137,16 +142,17 @@ impl Daemon {
                 .map(|()| BTreeSet::from([EVERY_JOB.into()]))?,
             false => self.select(caller, &selection)?,
         };
-        let mut changes: Vec<(JobName, bool)> = self.decide(|engine, now| {
-            names
-                .into_iter()
-                .map(|name| change(engine, now, &name).map(|changed| (name, changed)))
-                .collect::<Result<_, _>>()
-        })?;
+        let decided = self
+            .decide_each(names, |name| name, change)
+            .await?
+            .into_iter();
+        let mut changes: Vec<(JobName, bool)> = decided
+            .map(|(name, changed)| Ok((name, changed?)))
+            .collect::<Result<_, Error>>()?;
         let changed = changes.iter().any(|(_, changed)| *changed);
         if all == Some(true) {
             changes = self
-                .going(caller, is_running)
+                .going(caller, |run| is_running(run) && self.is_here(run))
                 .into_iter()
                 .map(|run| (run.job, changed))
                 .collect();
@@ -173,19 +179,24 @@ impl Daemon {
         caller: &Caller,
         selection: Selection,
     ) -> Result<SkipReply, Error> {
-        let (names, mut changed) = (self.select(caller, &selection)?, false);
-        let jobs = self.decide(|engine, now| {
-            let skip = |name: JobName| {
-                let skipped = engine.skip_next(now, &name, &caller.name);
-                changed |= skipped.is_some_and(|(_, is_news)| is_news);
-                SkippedJob {
-                    due: skipped.map(|(due, _)| due),
-                    next: engine.job(&name).and_then(|view| view.upcoming().next()),
-                    name,
-                }
-            };
-            names.into_iter().map(skip).collect()
-        });
+        let skip =
+            |engine: &mut Engine, now, name: &JobName| engine.skip_next(now, name, &caller.name);
+        let skipped = self
+            .decide_each(self.select(caller, &selection)?, |name| name, skip)
+            .await?;
+        let changed = skipped
+            .iter()
+            .any(|(_, skipped)| skipped.is_some_and(|(_, is_news)| is_news));
+        let describe = |(name, skipped): (JobName, Option<(_, bool)>)| SkippedJob {
+            due: skipped.map(|(due, _)| due),
+            next: self
+                .engine
+                .borrow()
+                .job(&name)
+                .and_then(|view| view.upcoming().next()),
+            name,
+        };
+        let jobs = skipped.into_iter().map(describe).collect();
         self.stored().await.map(|()| SkipReply { changed, jobs })
     }
 
@@ -225,24 +236,25 @@ impl Daemon {
         let key = key.filter(|key| !key.is_empty()).map(|key| {
             xxh3_64_with_seed(key.as_bytes(), xxh3_64_with_seed(caller.name.as_bytes(), 0))
         });
-        let earlier = key.and_then(|key| {
-            self.engine
-                .borrow()
-                .job(&name)?
-                .run_with_key(key, now().wall)
-        });
-        if let Some(id) = earlier {
-            return self.taken_on(self.find_run(caller, id).await?).await;
-        }
-
-        let triggered = self.decide(|engine, now| {
+        let triggered = self.decide_about(&name, |engine, now| {
+            if let Some(earlier) =
+                key.and_then(|key| engine.job(&name)?.run_with_key(key, now.wall))
+            {
+                return Ok(Err(earlier));
+            }
             let run = engine.trigger(now, &name, force, &caller.name)?;
             key.into_iter()
                 .for_each(|key| engine.remember_key(now, &run, key));
-            Ok(run)
+            Ok(Ok(run))
         });
-        self.taken_on(triggered.map_err(|refusal| refused(&job, &refusal))?)
-            .await
+        let run = match triggered
+            .await?
+            .map_err(|refusal| refused(&job, &refusal))?
+        {
+            Ok(run) => run,
+            Err(earlier) => self.find_run(caller, earlier).await?,
+        };
+        self.taken_on(run).await
     }
 
     /// The reply says whether the run has started, or what it is waiting for.
@@ -272,10 +284,12 @@ impl Daemon {
                 .map(|(run, _)| run)
                 .filter(wanted),
         );
-        self.decide(|engine, now| {
-            runs.iter()
-                .for_each(|run| engine.cancel(now, run, &caller.name))
-        });
+        self.decide_each(
+            &runs,
+            |run| &run.job,
+            |engine, now, run| engine.cancel(now, run, &caller.name),
+        )
+        .await?;
         let _ = self.synced().await;
         Ok(CancelReply {
             changed: !runs.is_empty(),

@@ -6,7 +6,7 @@ use super::control::is_running;
 use super::selection::{Selection, visible_job, visible_jobs};
 use crate::daemon::Daemon;
 use crate::daemon::scheduler::now;
-use crate::engine::{Circuit, Engine, JobView};
+use crate::engine::{Circuit, Engines, JobView};
 use crate::job::{Job, JobName, Origin, Outcome, Severity};
 use crate::protocol::*;
 use crate::schedule::Timestamp;
@@ -97,7 +97,7 @@ fn mentions(job: &Job, piece: &str) -> bool {
         || has(&job.command().text().lossy())
 }
 
-fn step(view: &JobView<'_>, caller: &Caller, engine: &Engine) -> Step {
+fn step(view: &JobView<'_>, caller: &Caller, engine: &Engines) -> Step {
     let after = view
         .job
         .settings()
@@ -142,14 +142,14 @@ impl Daemon {
             pid: std::process::id(),
             started: self.started,
             timezone: loaded.zone.name().into(),
-            stopping: engine.is_stopping(),
+            stopping: engine.local.is_stopping(),
             own_jobs_only: !caller.visible().system,
             jobs,
             paused,
             running: self.going(caller, is_running).len(),
             queued: self.going(caller, |run| !is_running(run)).len(),
             dead_letters,
-            maintenance: engine.maintenance().to_vec(),
+            maintenance: engine.local.maintenance().to_vec(),
             failing,
             attention: attention
                 .iter()
@@ -160,6 +160,7 @@ impl Daemon {
             degraded: self.degraded(),
             problems: problems
                 .filter_map(|problem| caller.redact(problem))
+                .chain(self.differences(caller))
                 .take(PAGE)
                 .collect(),
         }
@@ -300,6 +301,7 @@ impl Daemon {
                 .into(),
             command: job.command().text().to_string(),
             crontab: settings.cron().is_some(),
+            fleet: job.is_shared(),
             user: settings
                 .user
                 .as_ref()

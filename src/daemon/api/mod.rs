@@ -4,6 +4,7 @@ mod added;
 mod calendars;
 mod control;
 mod events;
+mod fleet;
 mod inspect;
 mod outlook;
 mod policies;
@@ -70,6 +71,7 @@ impl Daemon {
             Calendars(_) => self.calendars(caller),
             AddCalendar(call) => self.add_calendar(caller, call).await?,
             RemoveCalendar(call) => self.remove_calendar(caller, &call.name).await?,
+            Fleet(_) => self.fleet()?,
             Whoami(_) => self.whoami(caller),
             CreateToken(call) => self.create_token(caller, call).await?,
             ListTokens(_) => self.list_tokens(),

@@ -6,12 +6,20 @@ use std::sync::Arc;
 use super::control::refused;
 use super::selection::{Selection, visible_job, visible_jobs};
 use crate::daemon::Daemon;
-use crate::job::{Event, Letter, Run, RunId};
+use crate::engine::Engine;
+use crate::job::{Event, JobName, Letter, Run, RunId};
 use crate::protocol::*;
 use crate::store::Filter;
 
 /// The most rows of a workflow run that a replay looks at.
 const MAX_STEPS: usize = 100_000;
+
+fn changed<T>(decided: Vec<(T, bool)>) -> Vec<T> {
+    decided
+        .into_iter()
+        .filter_map(|(item, changed)| changed.then_some(item))
+        .collect()
+}
 
 impl Daemon {
     /// Newest first.
@@ -73,6 +81,14 @@ impl Daemon {
                     message: format!("run {run} has not ended"),
                 });
             }
+            _ if self.engine.borrow().is_shared(&old.job) && !old.id.is_shared() => {
+                return Err(Error::Refused {
+                    message: format!(
+                        "run {run} is from before {} was a fleet job; use `cronctl trigger`",
+                        old.job
+                    ),
+                });
+            }
             Some(retry) => {
                 return Err(Error::Refused {
                     message: format!(
@@ -94,8 +110,11 @@ impl Daemon {
         } else {
             Vec::new()
         };
-        let replayed =
-            self.decide(|engine, now| engine.replay(now, &old, &steps, force, &caller.name));
+        let replayed = self
+            .decide_about(&old.job, |engine, now| {
+                engine.replay(now, &old, &steps, force, &caller.name)
+            })
+            .await?;
         self.taken_on(replayed.map_err(|refusal| refused(&old.job, &refusal))?)
             .await
     }
@@ -133,9 +152,10 @@ impl Daemon {
         for id in ids {
             targets.push(self.run_or_letter(caller, id).await?);
         }
-        self.decide(|engine, now| {
-            targets.retain(|run| engine.dismiss(now, &run.job, run.id, &caller.name))
-        });
+        let dismiss = |engine: &mut Engine, now, run: &Run| {
+            engine.dismiss(now, &run.job, run.id, &caller.name)
+        };
+        let targets = changed(self.decide_each(targets, |run| &run.job, dismiss).await?);
         self.stored().await?;
         Ok(DismissReply {
             changed: !targets.is_empty(),
@@ -148,8 +168,12 @@ impl Daemon {
         caller: &Caller,
         selection: Selection,
     ) -> Result<JobsReply, Error> {
-        let mut jobs = Vec::from_iter(self.select(caller, &selection)?);
-        self.decide(|engine, now| jobs.retain(|name| engine.reset(now, name, &caller.name)));
+        let reset =
+            |engine: &mut Engine, now, name: &JobName| engine.reset(now, name, &caller.name);
+        let jobs = changed(
+            self.decide_each(self.select(caller, &selection)?, |name| name, reset)
+                .await?,
+        );
         self.stored().await?;
         Ok(JobsReply {
             changed: !jobs.is_empty(),

@@ -11,6 +11,7 @@ use crate::daemon::Daemon;
 use crate::daemon::server::Exchange;
 use crate::job::Run;
 use crate::keeper::output::{self, Piece};
+use crate::protocol::bridge::OutputWanted;
 use crate::protocol::*;
 use crate::store::Filter;
 use crate::sys;
@@ -84,10 +85,11 @@ impl Daemon {
         exchange: &mut Exchange<'_>,
         call: Logs,
     ) -> Result<LogsReply, Error> {
-        let run = self.run_to_read(exchange.caller, &call).await?;
+        let mut run = self.run_to_read(exchange.caller, &call).await?;
+        let (id, job) = (run.id, run.job.clone());
         let reply = |piece: Piece| LogsReply {
-            run: run.id,
-            job: run.job.clone(),
+            run: id,
+            job: job.clone(),
             omitted: piece.omitted,
             data: STANDARD.encode(piece.bytes),
         };
@@ -103,7 +105,18 @@ impl Daemon {
             if left == 0 {
                 return Ok(reply(Piece::default()));
             }
-            let mut piece = self.read_output(&run, offset, tail.take()).await?;
+            if id.is_shared() && run.host.is_none() {
+                run = self.find_run(exchange.caller, id).await?;
+            }
+            let wanted = OutputWanted {
+                run: id,
+                offset,
+                tail: tail.take(),
+            };
+            let mut piece = match self.other_host_of(&run) {
+                Some(host) => self.fetch_output(host, wanted).await?,
+                None => self.read_own_output(wanted).await?,
+            };
             piece.bytes.truncate(left.try_into().unwrap_or(usize::MAX));
             left -= piece.bytes.len() as u64;
             if piece.advance() > 0 {
@@ -168,8 +181,11 @@ impl Daemon {
         }
     }
 
-    async fn read_output(&self, run: &Run, offset: u64, tail: Option<u64>) -> Result<Piece, Error> {
-        let path = self.layout.output().join(run.id.to_string());
+    pub(in crate::daemon) async fn read_own_output(
+        &self,
+        OutputWanted { run, offset, tail }: OutputWanted,
+    ) -> Result<Piece, Error> {
+        let path = self.layout.output().join(run.to_string());
         let read = move || {
             let file = std::fs::File::open(path)?;
             let from = tail
@@ -189,8 +205,7 @@ impl Daemon {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Piece::default()),
             read => Ok(read.map_err(|error| {
                 format!(
-                    "cannot read the output of run {}: {}",
-                    run.id,
+                    "cannot read the output of run {run}: {}",
                     sys::describe(&error)
                 )
             })?),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use wildmatch::WildMatch;
 
 use crate::daemon::Daemon;
-use crate::engine::{Engine, JobView};
+use crate::engine::{Engines, JobView};
 use crate::job::{JobName, MAX_NAME, Run, RunId};
 use crate::protocol::{Caller, Error, Role};
 use crate::store::Filter;
@@ -36,7 +36,7 @@ impl Selection {
 }
 
 pub(super) fn visible_jobs<'a>(
-    engine: &'a Engine,
+    engine: &'a Engines,
     caller: &Caller,
 ) -> impl Iterator<Item = JobView<'a>> + use<'a> {
     let visible = caller.visible().clone();
@@ -44,7 +44,7 @@ pub(super) fn visible_jobs<'a>(
 }
 
 pub(super) fn visible_job<'a>(
-    engine: &'a Engine,
+    engine: &'a Engines,
     caller: &Caller,
     name: &str,
 ) -> Result<JobView<'a>, Error> {
@@ -52,7 +52,7 @@ pub(super) fn visible_job<'a>(
 }
 
 /// A job that the caller has added also goes by the name that they gave it.
-fn look_up<'a>(engine: &'a Engine, caller: &Caller, name: &str) -> Option<JobView<'a>> {
+fn look_up<'a>(engine: &'a Engines, caller: &Caller, name: &str) -> Option<JobView<'a>> {
     let visible = |name: &str| {
         engine
             .job(name)
@@ -62,7 +62,7 @@ fn look_up<'a>(engine: &'a Engine, caller: &Caller, name: &str) -> Option<JobVie
 }
 
 /// Reads the same whether the job is missing or someone else's.
-fn not_found(engine: &Engine, caller: &Caller, word: &str) -> Error {
+fn not_found(engine: &Engines, caller: &Caller, word: &str) -> Error {
     let names = visible_jobs(engine, caller)
         .take(10_000)
         .map(|view| &**view.job.name());

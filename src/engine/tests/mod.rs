@@ -249,6 +249,7 @@ impl Host {
                 Action::Spent(name) => self.spent.push(name),
                 Action::Save(name, Some(state)) => drop(self.states.insert(name, state)),
                 Action::Save(name, None) => drop(self.states.remove(&name)),
+                Action::Fleet(duty) => unreachable!("{duty:?}"),
                 Action::Note(change) => self.notes.push(change.what),
             }
         }

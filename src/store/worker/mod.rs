@@ -184,7 +184,7 @@ impl Worker {
         let (state, history) = (&mut self.pending_state, &mut self.pending_history);
         state.is_urgent |= !matches!(
             write,
-            Write::Started(_) | Write::Change(_) | Write::Retention(_)
+            Write::Started(_) | Write::Heard(_) | Write::Change(_) | Write::Retention(_)
         );
         match write {
             Write::Intent(run) => drop(state.open_runs.insert(run.id, Some(run.into()))),
@@ -212,6 +212,15 @@ impl Worker {
                 state.open_runs.insert(id, None);
                 history.runs.insert(id, None);
             }
+            Write::Heard(run) => {
+                let row = Row {
+                    growing: false,
+
+                    ..run.into()
+                };
+                history.runs.insert(row.run.id, Some(row));
+            }
+            Write::Ledger(name, copy) => drop(state.ledgers.insert(name, copy)),
             Write::State(name, job) => drop(state.jobs.insert(name, job)),
             Write::Flow(id, flow) => drop(state.flows.insert(id.0, flow)),
             Write::Notification(id, notification) => {

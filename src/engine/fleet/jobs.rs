@@ -1,0 +1,234 @@
+//! Which jobs are in which ledger, and all of a host's jobs seen as one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Engines;
+use super::decision::Member;
+use super::ledger::Ledger;
+use crate::engine::{Action, Engine, JobView, Now};
+use crate::job::{Job, JobName, LedgerCopy, Outcome, Pause, Run, RunId};
+
+/// Two sorted series as one.
+fn merged<T, K: Ord>(
+    one: impl Iterator<Item = T>,
+    other: impl Iterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> impl Iterator<Item = T> {
+    let (mut one, mut other) = (one.peekable(), other.peekable());
+    std::iter::from_fn(move || {
+        one.next_if(|one| other.peek().is_none_or(|other| key(one) <= key(other)))
+            .or_else(|| other.next())
+    })
+}
+
+/// The job that begins the workflow of `name`, or else itself.
+fn first_of<'a>(members: &'a BTreeMap<JobName, Member>, name: &'a JobName) -> &'a JobName {
+    let before = |name: &&JobName| members.get(*name)?.job.settings().after.0.keys().next();
+    std::iter::successors(Some(name), before)
+        .take(members.len() + 1)
+        .last()
+        .unwrap_or(name)
+}
+
+impl Engines {
+    /// Puts `jobs`, which are fleet jobs, in force. Those that are `gone` are now local or removed.
+    /// Returns whether anything changed.
+    pub fn share<'a>(
+        &mut self,
+        now: Now,
+        jobs: Vec<Job>,
+        gone: impl Iterator<Item = &'a JobName>,
+    ) -> bool {
+        let gone: Vec<&JobName> = gone.filter(|name| self.is_shared(name)).collect();
+        if jobs.is_empty() && gone.is_empty() {
+            return false;
+        }
+
+        let mut members: BTreeMap<JobName, Member> =
+            self.ledgers.values().flat_map(Ledger::members).collect();
+        let mut changed = !gone.is_empty();
+        for name in gone {
+            members.remove(name);
+            self.local
+                .note(now, Some(name), "removed from this host's fleet jobs", None);
+        }
+        for job in jobs {
+            let (name, old) = (job.name().clone(), members.remove(job.name()));
+            let is_news = old
+                .as_ref()
+                .is_none_or(|old| !old.job.means_the_same_as(&job));
+            let is_known = old.is_some() || self.ledgers.values().any(|ledger| ledger.knows(&name));
+            if is_news && (old.is_some() || !is_known) {
+                let what = if is_known {
+                    "changed"
+                } else {
+                    "added as a fleet job"
+                };
+                self.local.note(now, Some(&name), what, None);
+            }
+            changed |= is_news;
+            let holds = self.holds_of(&name);
+            members.insert(name, Member::new(now, job, old, holds));
+        }
+        self.regroup(now, &members);
+        changed
+    }
+
+    /// The job's own, wherever it has been until now.
+    pub fn holds_of(&self, name: &str) -> Vec<Pause> {
+        let state = self.engine_of(name).slots.get(name).map(|slot| &slot.state);
+        state
+            .map(|state| state.more.holds.clone())
+            .unwrap_or_default()
+    }
+
+    fn regroup(&mut self, now: Now, members: &BTreeMap<JobName, Member>) {
+        let place = |name: &JobName| (name.clone(), first_of(members, name).clone());
+        self.shared = members.keys().map(place).collect();
+        let mut groups: BTreeMap<JobName, Vec<Member>> = self
+            .ledgers
+            .keys()
+            .map(|name| (name.clone(), Vec::new()))
+            .collect();
+        for (job, ledger) in &self.shared {
+            groups
+                .entry(ledger.clone())
+                .or_default()
+                .push(members[job].clone());
+        }
+
+        for (name, members) in groups {
+            if !self.ledgers.contains_key(&name) {
+                self.ledgers.insert(
+                    name.clone(),
+                    Ledger::new(name.clone(), LedgerCopy::default(), now),
+                );
+                self.follow(&name);
+            }
+            self.with_ledger(now, &name, |ledger, _, _| ledger.set_members(now, members));
+        }
+        self.announced = None;
+    }
+
+    /// Puts the first fleet jobs in force. `runs` are those that the last daemon left going, or ended and not reported.
+    pub fn start_sharing(&mut self, now: Now, jobs: Vec<Job>, runs: Vec<Run>) {
+        // A ledger with no job here is kept only for its runs, and one that was not stored comes with its job.
+        let unplaced = Vec::from_iter(runs.into_iter().filter_map(|run| self.place(now, run)));
+        self.share(now, jobs, std::iter::empty());
+        self.plan_all(now);
+        for run in unplaced {
+            match run.outcome {
+                Outcome::Running => drop(self.place(now, run)),
+                _ => self.finish(now, run),
+            }
+        }
+    }
+
+    /// Hands a run on this host to its ledger, or back if it has none.
+    pub(super) fn place(&mut self, now: Now, run: Run) -> Option<Run> {
+        let find = |is_it: &dyn Fn(&Ledger) -> bool| {
+            let usual = self
+                .shared
+                .get(&run.job)
+                .and_then(|name| self.ledgers.get_key_value(name));
+            let found = usual
+                .into_iter()
+                .chain(&self.ledgers)
+                .find(|(_, ledger)| is_it(ledger));
+            found.map(|(name, _)| name.clone())
+        };
+        match find(&|ledger| ledger.has_run(run.id))
+            .or_else(|| find(&|ledger| ledger.knows(&run.job)))
+        {
+            Some(name) => self
+                .with_ledger(now, &name, |ledger, _, _| ledger.keep(run))
+                .and(None),
+            None => Some(run),
+        }
+    }
+
+    /// Whether a fleet job's run has ended here, and the fleet has yet to hear of it.
+    pub fn is_unreported(&self, id: RunId) -> bool {
+        self.ledgers.values().any(|ledger| ledger.has_result(id))
+    }
+
+    /// As [`Engine::cancel_all`], for all runs on this host.
+    pub fn cancel_all(&mut self, reason: &str) {
+        self.local.cancel_all(reason);
+        let going = self.ledgers.values().flat_map(Ledger::going_here);
+        self.local
+            .actions
+            .extend(going.map(|run| Action::Cancel(run.id, reason.into())));
+    }
+
+    pub fn is_shared(&self, name: &str) -> bool {
+        self.shared.contains_key(name)
+    }
+
+    pub fn shares_any(&self) -> bool {
+        !self.shared.is_empty()
+    }
+
+    /// Why this host takes no part in some ledgers.
+    pub fn troubles(&self, now: Now) -> BTreeSet<String> {
+        self.ledgers
+            .values()
+            .filter_map(|ledger| ledger.trouble(now, &self.host))
+            .collect()
+    }
+
+    fn engine_of(&self, name: &str) -> &Engine {
+        self.shared
+            .get(name)
+            .map_or(&self.local, |ledger| self.ledgers[ledger].view())
+    }
+
+    pub fn job(&self, name: &str) -> Option<JobView<'_>> {
+        self.engine_of(name).job(name)
+    }
+
+    /// The jobs in force whose names come after `after`, in order.
+    pub fn jobs_after<'a>(&'a self, after: &str) -> impl Iterator<Item = JobView<'a>> {
+        use std::ops::Bound::{Excluded, Unbounded};
+        let shared = self.shared.range::<str, _>((Excluded(after), Unbounded));
+        let shared = shared.filter_map(|(name, ledger)| self.ledgers[ledger].view().job(name));
+        merged(
+            self.local.jobs_after(after),
+            shared,
+            |view: &JobView<'a>| view.job.name(),
+        )
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = JobView<'_>> {
+        self.jobs_after("")
+    }
+
+    /// The jobs that have a due time coming, earliest first.
+    pub fn agenda(&self) -> impl Iterator<Item = JobView<'_>> {
+        let mut shared = Vec::from_iter(
+            self.ledgers
+                .values()
+                .flat_map(|ledger| ledger.view().agenda()),
+        );
+        shared.sort_by_key(|view| view.wake);
+        merged(self.local.agenda(), shared.into_iter(), |view| view.wake)
+    }
+
+    /// The runs that are going or waiting, on whichever host.
+    pub fn active(&self) -> impl Iterator<Item = &Run> {
+        let shared = self
+            .ledgers
+            .values()
+            .flat_map(|ledger| ledger.view().active());
+        self.local.active().chain(shared)
+    }
+
+    pub fn active_run(&self, job: &JobName, id: RunId) -> Option<&Run> {
+        let mut engines = [self.engine_of(job), &self.local].into_iter();
+        engines.find_map(|engine| engine.active_run(job, id))
+    }
+
+    pub fn workflow_of(&self, name: &str) -> Vec<JobView<'_>> {
+        self.engine_of(name).workflow_of(name)
+    }
+}
