@@ -69,7 +69,7 @@ function facts({ job, words, stored, recent_runs, recent_successes }) {
       recent_runs ? `${Math.round((100 * recent_successes) / recent_runs)}%` : "–",
       recent_runs > 0 && h("div.sub", `${recent_successes} of the last ${recent_runs}`),
     ),
-    fact("Runs as", job.user),
+    fact("Runs as", job.user, job.fleet && h("div.sub", "on one host of the fleet")),
     h("div.whole", h("dt", "Command"), h("dd", h("pre.command", job.command))),
     !stored &&
       h(
@@ -141,6 +141,7 @@ export default function show(main, [name = "", asked], left) {
     fill(
       caption,
       h("h2", run ? `Output of run ${run.id}` : "Output"),
+      run?.host && h("span.sub", `on ${run.host}`),
       run && pill(run.outcome),
       canReplay && action("Replay", "dead-letters:write", replay),
     );
@@ -161,6 +162,7 @@ export default function show(main, [name = "", asked], left) {
       dispatchEvent(new Event("stale"));
     }
     const note = [
+      run.host && `on ${run.host}`,
       run.count > 1 && `${run.count} due times`,
       run.attempt > 1 && `attempt ${run.attempt}`,
       run.reason,

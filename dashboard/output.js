@@ -48,6 +48,8 @@ export function output(run, signal) {
         }
       } catch (error) {
         if (error.status >= 400 && error.status < 429) return error.message;
+        // Such as that it is on a host which is down.
+        if (error.status >= 500) screen.dataset.empty = error.message;
       }
     }
   }

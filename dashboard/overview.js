@@ -7,6 +7,7 @@ import { card, empty, jobLink, pill, stateOf, strip, table, when, withCode } fro
 const PAGE = 50;
 const STATES = ["failing", "running", "queued", "paused", "off"];
 const SHOWN_PROBLEMS = 5;
+const SHOWN_HOSTS = 10;
 
 /** Kept while another page shows. `starts` has the name before each page up to this one. */
 const filter = { state: null, contains: "", starts: [null] };
@@ -42,6 +43,29 @@ function notices({ degraded, maintenance, problems, stopping }) {
         "p.faint",
         `${problems.length - SHOWN_PROBLEMS} more; `,
         h("code", "cronctl check"),
+        " lists them.",
+      ),
+  ];
+}
+
+/** @param {any[]} all */
+function hosts(all) {
+  const state = (/** @type {any} */ host) => (host.taking ? "up" : host.alive ? "drained" : "down");
+  const shown = all.toSorted((a, b) => a.taking - b.taking).slice(0, SHOWN_HOSTS);
+  const rows = shown.map((host) => [
+    host.name,
+    pill(state(host)),
+    when(host.seen),
+    `${host.jobs}`,
+    `${host.running}`,
+  ]);
+  return [
+    table(["Host", "State", "Seen?", "Jobs?", "Running"], rows),
+    all.length > SHOWN_HOSTS &&
+      h(
+        "p.faint",
+        `${all.length - SHOWN_HOSTS} more; `,
+        h("code", "cronctl fleet"),
         " lists them.",
       ),
   ];
@@ -154,6 +178,8 @@ export default function show(main) {
 
   async function loadSummary() {
     const status = await get("v1/status");
+    const fleet =
+      status.fleet && !status.own_jobs_only && (await get("v1/fleet").catch(() => null));
     const figure = (
       /** @type {string} */ label,
       /** @type {number} */ count,
@@ -199,6 +225,7 @@ export default function show(main) {
             ".",
           ],
         ),
+      fleet?.connected && card("Fleet", hosts(fleet.hosts)),
     );
   }
 

@@ -17,6 +17,9 @@ const TONES = {
   "breaker open": "bad",
   paused: "wary",
   cancelled: "wary",
+  up: "good",
+  drained: "wary",
+  down: "bad",
 };
 
 /** @param {string} word */

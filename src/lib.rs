@@ -25,3 +25,13 @@ pub mod web;
 fn tls_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
+
+/// Those that `CRONWARD_SEEDS` asks a simulation for.
+#[cfg(test)]
+fn asked_seeds() -> Option<std::ops::Range<u64>> {
+    let asked = std::env::var("CRONWARD_SEEDS").ok()?;
+    let (first, end) = asked
+        .split_once("..")
+        .expect("write CRONWARD_SEEDS as 0..40");
+    Some(first.parse().unwrap()..end.parse().unwrap())
+}

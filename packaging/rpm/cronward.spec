@@ -67,12 +67,12 @@ fi
 if [ -d /run/systemd/system ]; then
   systemctl daemon-reload || :
   systemctl "$verb" cronward.service || :
-  systemctl try-restart cronward-web.service || :
+  systemctl try-restart cronward-web.service cronward-fleet.service || :
 fi
 
 %preun
 if [ "$1" = 0 ]; then
-  systemctl disable --now cronward.service cronward-web.service || :
+  systemctl disable --now cronward.service cronward-web.service cronward-fleet.service || :
 fi
 
 %files

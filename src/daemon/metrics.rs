@@ -163,7 +163,12 @@ impl Daemon {
             Exposition::default(),
         );
         let tally = tally(engine.jobs());
-        let runs = |outcome| engine.active().filter(|run| run.outcome == outcome).count();
+        let runs = |outcome| {
+            engine
+                .active()
+                .filter(|run| run.outcome == outcome && self.is_here(run))
+                .count()
+        };
         let errors = self
             .loaded
             .borrow()
@@ -203,6 +208,22 @@ impl Daemon {
             ),
         ] {
             text.family("gauge", name, help, [("", value)]);
+        }
+
+        if self.is_in_a_fleet() {
+            let connected = u8::from(engine.is_connected());
+            text.family(
+                "gauge",
+                "fleet_connected",
+                "Whether this host reaches its fleet.",
+                [("", connected)],
+            );
+            text.family(
+                "counter",
+                "fleet_refused_total",
+                "Messages from NATS that were refused.",
+                [("", self.fleet.refused.get())],
+            );
         }
 
         let by_outcome = |labels: String, runs: [u64; 7]| {

@@ -158,7 +158,13 @@ impl Nats {
 
     pub fn server(&self) -> String {
         let info = self.client.server_info();
-        format!("{} (NATS {})", info.server_name, info.version)
+        // One that has no name goes by a long id.
+        let name = if info.server_name == info.server_id {
+            format!("{}:{}", info.host, info.port)
+        } else {
+            info.server_name
+        };
+        format!("{name} (NATS {})", info.version)
     }
 
     /// Adds a message if the last on its subject is `after`, or with 0 if there is none. Returns its number.

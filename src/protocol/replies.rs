@@ -17,6 +17,9 @@ pub struct StatusReply {
     /// The host's zone.
     pub timezone: String,
     pub stopping: bool,
+    /// The host is in a fleet, or has jobs that need one.
+    #[serde(default)]
+    pub fleet: bool,
     /// The counts and problems are of only the caller's own jobs.
     pub own_jobs_only: bool,
     pub jobs: usize,

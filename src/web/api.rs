@@ -49,6 +49,7 @@ pub(super) fn routes(settings: &Web) -> Router<Shared> {
     };
     api.add::<socket::Status>("status", "GET /v1/status");
     api.add::<socket::Whoami>("whoami", "GET /v1/whoami");
+    api.add::<socket::Fleet>("fleet", "GET /v1/fleet");
     api.add::<socket::List>("listJobs", "GET /v1/jobs");
     api.add_with::<CreateJob>("createJob", "POST /v1/jobs", &[201], |_| 0);
     api.add::<socket::Show>("showJob", "GET /v1/jobs/{name} job");

@@ -133,6 +133,7 @@ fn in_general() -> Vec<(&'static str, Value, &'static [Who])> {
     requests.extend([
         ("History", json!({ "workflow": 1 }), &CALLERS[..]),
         ("Metrics", json!({}), &[Root, Operator]),
+        ("Fleet", json!({}), &[Root, Operator]),
         ("GetCrontab", json!({}), with_jobs),
         ("GetCrontab", json!({ "previous": true }), with_jobs),
         (

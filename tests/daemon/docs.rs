@@ -121,7 +121,8 @@ fn options(command: &clap::Command) -> String {
         format!(".TP\n{}\n{}\n", roff(name.trim()), roff(&help))
     };
     let is_own = |argument: &&clap::Arg| {
-        argument.get_id() != "help"
+        !argument.is_hide_set()
+            && argument.get_id() != "help"
             && argument.get_id() != "version"
             && (!argument.is_global_set() || command.get_version().is_some())
     };
@@ -142,6 +143,10 @@ fn the_pages_of_the_programs_list_their_commands_and_options() {
     holds(
         "man/cronward-web.8",
         &options(&cronward::web::Options::command()),
+    );
+    holds(
+        "man/cronward-fleet.8",
+        &options(&cronward::fleet::Options::command()),
     );
     holds(
         "man/crontab.1",

@@ -44,7 +44,7 @@ fn own_name() -> String {
 #[test]
 fn each_method_takes_only_a_token_with_its_scope() {
     let table = [
-        ("jobs:read", "Status List Show Forecast Calendars"),
+        ("jobs:read", "Status List Show Forecast Calendars Fleet"),
         ("jobs:trigger", "Trigger"),
         (
             "jobs:operate",

@@ -4,6 +4,7 @@
 mod cases;
 mod compliance;
 mod deploying;
+mod fleet;
 mod machine;
 mod package;
 mod sandbox;

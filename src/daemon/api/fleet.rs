@@ -18,8 +18,7 @@ impl Daemon {
             self.loaded.borrow().host.fleet.clone(),
             now(),
         );
-        let trouble = self.fleet_trouble();
-        if trouble.is_none() && !engines.is_connected() {
+        if !self.is_in_a_fleet() {
             let path = self.layout.host_settings();
             let message = format!(
                 "this host is in no fleet; give [fleet] in {} its `servers`",
@@ -56,7 +55,7 @@ impl Daemon {
         Ok(FleetReply {
             name: settings.name(),
             connected: engines.is_connected(),
-            trouble,
+            trouble: self.fleet_trouble(),
             server: self.fleet.server.borrow().clone(),
             refused: self.fleet.refused.get(),
             hosts,

@@ -143,6 +143,7 @@ impl Daemon {
             started: self.started,
             timezone: loaded.zone.name().into(),
             stopping: engine.local.is_stopping(),
+            fleet: self.is_in_a_fleet(),
             own_jobs_only: !caller.visible().system,
             jobs,
             paused,

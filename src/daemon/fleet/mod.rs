@@ -250,6 +250,10 @@ impl Daemon {
         }
     }
 
+    pub(super) fn is_in_a_fleet(&self) -> bool {
+        self.engine.borrow().is_connected() || self.fleet_trouble().is_some()
+    }
+
     /// Why this host is cut off, if it has any reason to be connected.
     pub(super) fn fleet_trouble(&self) -> Option<String> {
         let (engines, has_servers) = (

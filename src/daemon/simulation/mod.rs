@@ -269,17 +269,9 @@ fn try_seed(seed: u64) -> (usize, u32) {
 
 #[test]
 fn every_due_time_is_accounted_for_once_whatever_fails() {
-    let asked = std::env::var("CRONWARD_SEEDS").ok();
-    let is_usual = asked.is_none();
-    let (first, end) = asked
-        .as_deref()
-        .unwrap_or("0..40")
-        .split_once("..")
-        .expect("write CRONWARD_SEEDS as 0..40");
     let (mut starts, mut deaths, mut failed) = (0, 0, Vec::new());
-    let seeds: Vec<u64> = (first.parse().unwrap()..end.parse().unwrap())
-        .chain(HARD.into_iter().filter(|_| is_usual))
-        .collect();
+    let seeds: Vec<u64> =
+        crate::asked_seeds().map_or_else(|| (0..40).chain(HARD).collect(), Vec::from_iter);
     host::TELLS.set(seeds.len() == 1);
     for &seed in &seeds {
         match std::panic::catch_unwind(|| try_seed(seed)) {

@@ -49,8 +49,7 @@ impl Engines {
         let mut changed = !gone.is_empty();
         for name in gone {
             members.remove(name);
-            self.local
-                .note(now, Some(name), "removed from this host's fleet jobs", None);
+            self.local.note(now, Some(name), "removed", None);
         }
         for job in jobs {
             let (name, old) = (job.name().clone(), members.remove(job.name()));

@@ -9,8 +9,7 @@ mod decision;
 mod jobs;
 mod ledger;
 mod page;
-#[cfg(test)]
-mod tests;
+
 mod turns;
 
 use std::cmp::Reverse;

@@ -5,6 +5,7 @@ mod calendars;
 mod clock;
 mod control;
 mod failures;
+mod fleet;
 mod holds;
 mod mixed;
 mod queues;

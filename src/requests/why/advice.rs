@@ -6,7 +6,7 @@ use crate::protocol::{JobSummary, ShowReply};
 use crate::schedule::Clock;
 
 /// What a row's reason can say, and the step that then helps. `JOB` and `RUN` stand for its own.
-const STEPS: [(&str, &str); 17] = [
+const STEPS: [(&str, &str); 19] = [
     (
         "there is no user",
         "create the user, or mend the name in FILE",
@@ -69,6 +69,14 @@ const STEPS: [(&str, &str); 17] = [
         "the kernel does that when memory runs out; see `journalctl -k -g oom`",
     ),
     ("paused", "`cronctl replay RUN` makes up for it"),
+    (
+        "no host has taken it",
+        "`cronctl fleet` shows which hosts are up and not drained",
+    ),
+    (
+        "the lost run",
+        "make sure that it has ended there; `cronctl trigger --force JOB` then runs it",
+    ),
 ];
 
 pub(super) fn at_present(
@@ -194,7 +202,10 @@ pub(super) fn about_run(clock: &Clock, job: &JobSummary, run: &Run) -> Answer {
     let when = match run.last_due {
         Some(last) => format!("from {} to {}", clock.time(run.due), clock.time(last)),
         None => format!("at {}", clock.time(run.started.unwrap_or(run.due))),
-    };
+    } + &run
+        .host
+        .as_ref()
+        .map_or(String::new(), |host| format!(" on {host}"));
     let attempts = if run.attempt > 1 {
         format!(", in attempt {}", run.attempt)
     } else {

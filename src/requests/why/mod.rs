@@ -14,7 +14,7 @@ use crate::job::{Diagnostic, Run};
 use crate::layout::Layout;
 use crate::protocol::{
     Changes, Client, ClientError, Error, History, JobSummary, List, Method, Show, ShowReply,
-    Status, Tokens,
+    Status, StatusReply, Tokens,
 };
 use crate::schedule::{Clock, Moment, Timestamp, Zones};
 use crate::source::{self, Catalog};
@@ -107,9 +107,29 @@ impl Inquiry<'_> {
         word: &str,
         asked: Option<Range<Timestamp>>,
     ) -> Result<Vec<Answer>, ClientError> {
-        let mut problems = self.call(&Status {})?.problems;
+        let StatusReply {
+            mut problems,
+            degraded,
+            ..
+        } = self.call(&Status {})?;
         let not_found = match self.call(&Show { job: word.into() }) {
-            Ok(shown) => return self.about_job(&shown, asked, &problems),
+            Ok(shown) => {
+                let troubles = degraded
+                    .iter()
+                    .filter_map(|trouble| trouble.strip_prefix("fleet: "))
+                    .filter(|_| shown.job.fleet);
+                let caveat = |trouble| {
+                    answer(
+                        word,
+                        format!("This host may not know the latest, since {trouble}."),
+                        "ask on another host".to_string(),
+                    )
+                };
+                return Ok(troubles
+                    .map(caveat)
+                    .chain(self.about_job(&shown, asked, &problems)?)
+                    .collect());
+            }
             Err(failure @ ClientError::Daemon(Error::NotFound { .. })) => failure,
             Err(failure) => return Err(failure),
         };
