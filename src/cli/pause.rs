@@ -59,8 +59,16 @@ impl Session {
         let busy: Vec<String> = reply
             .jobs
             .iter()
-            .filter(|job| wait && !job.running.is_empty())
-            .map(|job| job.name.to_string())
+            .filter(|_| wait)
+            .flat_map(|job| job.running.iter().map(move |id| (job, id)))
+            // A drained host's fleet jobs go on elsewhere.
+            .map(|(job, id)| {
+                if all && id.is_shared() {
+                    id.to_string()
+                } else {
+                    job.name.to_string()
+                }
+            })
             .collect();
         if !busy.is_empty() {
             self.screen.flush()?;

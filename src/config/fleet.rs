@@ -3,11 +3,13 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use super::HOST_KEYS;
 use super::reader::{Reader, Value};
 use crate::job::check_name;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FleetSettings {
     /// None if the host is in no fleet.
     pub servers: Vec<String>,

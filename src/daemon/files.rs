@@ -11,7 +11,7 @@ use super::scheduler::now;
 use super::watcher::Update;
 use super::{Daemon, Loaded, Part};
 use crate::engine::{Engine, Inherited, Now};
-use crate::job::{Diagnostic, Flow, Job, RunId, Severity};
+use crate::job::{Diagnostic, Flow, RunId, Severity};
 use crate::log;
 use crate::protocol::ReloadReply;
 use crate::source::Scan;
@@ -52,7 +52,8 @@ impl Daemon {
                 mut scan, askers, ..
             } = update;
 
-            let changed = self.share(&mut scan)
+            let changed = self
+                .decide_for_all(|engines, now| engines.share(now, &mut scan.jobs, &scan.removed))
                 | self
                     .in_steps(&scan.removed, |engine, now, name| engine.unload(now, name))
                     .await
@@ -82,22 +83,6 @@ impl Daemon {
             }
             tokio::task::spawn_local(Rc::clone(&self).tidy_up(is_sweeping));
         }
-    }
-
-    /// Takes the fleet jobs out of `scan` and puts them in force. A job that joins or leaves them keeps its pauses.
-    fn share(self: &Rc<Self>, scan: &mut Scan) -> bool {
-        let shared = Vec::from_iter(scan.jobs.extract_if(.., |job| job.is_shared()));
-        self.decide_for_all(|engines, now| {
-            for job in &shared {
-                engines.local.unload(now, job.name());
-            }
-            let local = scan.jobs.iter().map(Job::name);
-            for name in Vec::from_iter(local.clone().filter(|name| engines.is_shared(name))) {
-                let holds = engines.holds_of(name);
-                engines.local.restore_holds(now, name, &holds);
-            }
-            engines.share(now, shared, scan.removed.iter().chain(local))
-        })
     }
 
     /// Applies `change` to each of `items` without holding up a due job. Returns whether any had an effect.

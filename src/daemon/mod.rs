@@ -164,7 +164,7 @@ impl Daemon {
                 .then(|| "the log is not keeping up, and lines are being left out of it".into()),
         );
         troubles.extend(self.keyring.fault.clone());
-        troubles.extend(self.fleet_troubles());
+        troubles.extend(self.fleet_status());
         troubles
     }
 }

@@ -146,7 +146,7 @@ impl Daemon {
         self: &Rc<Self>,
         found: Vec<Found>,
         mut inherited: Inherited,
-        jobs: Vec<Job>,
+        mut jobs: Vec<Job>,
     ) {
         let (mut writes, going) = inherit(found, &mut inherited);
         // Their ledgers say what becomes of these. One that has not started is given back from there.
@@ -164,15 +164,14 @@ impl Daemon {
             .for_each(|id| self.drop_lease(id));
         runs.extend(inherited.ended.extract_if(.., is_shared));
         inherited.jobs.retain(|job| !job.is_shared());
-        let (shared, jobs) = jobs.into_iter().partition(Job::is_shared);
 
         going
             .into_iter()
             .for_each(|(run, record)| self.adopt(run, record));
         self.store.write(writes);
         self.decide_for_all(|engines, now| {
+            engines.start_sharing(now, &mut jobs, runs);
             engines.local.start(now, inherited, jobs);
-            engines.start_sharing(now, shared, runs);
         });
     }
 

@@ -29,7 +29,10 @@ impl Daemon {
             report: String::new(),
             patience_seconds: patience.as_secs_f64(),
         };
+        let fleet = self.loaded.borrow().host.fleet.clone();
+        let user = Uid::effective().is_root().then(|| fleet.user.clone());
         let handover = serde_json::to_vec(&Handover {
+            settings: fleet,
             queue: worker.0.clone(),
             task,
         })
@@ -45,9 +48,7 @@ impl Daemon {
         Spec {
             argv: argv.map(|word| word.as_bytes().into()).into(),
             stdin: handover[..].into(),
-            user: Uid::effective()
-                .is_root()
-                .then(|| self.loaded.borrow().host.fleet.user.clone()),
+            user,
             group: None,
             directory: Some("/".into()),
             pam: false,

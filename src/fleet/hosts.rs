@@ -85,11 +85,11 @@ impl Hosts {
         };
 
         self.look_up(&stream, number).await?;
+        // A leader that has been cut off answers for a while after the next has taken over.
+        let own = self.0.get(&number).filter(|own| own.sequence == sequence);
         let (ours, theirs) = (
             SystemTime::now(),
-            self.0
-                .get(&number)
-                .map_or(SystemTime::UNIX_EPOCH, |own| own.time),
+            own.ok_or_else(|| unanswered("its servers disagree"))?.time,
         );
         let skew = ours
             .duration_since(theirs)

@@ -7,7 +7,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::{Message, Subscriber};
 use futures_util::StreamExt;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -134,8 +133,16 @@ impl Reader {
                 return Ok(());
             }
         }
-        // NATS has lost messages, or been emptied. The daemon goes on from what it has.
+        // Unless the message is still there, NATS has lost it, and the daemon goes on from what it has.
         if sequence < self.at {
+            let own = found(session.ledgers.get_raw_message(self.at).await)?;
+            if own.is_some_and(|own| *own.subject == self.subject) {
+                return Err("NATS contradicts itself".into());
+            }
+            eprintln!(
+                "cronward-fleet: NATS has lost the messages about {} from {sequence} to {}",
+                self.name, self.at
+            );
             self.pass_on(sequence, &payload).await;
         }
         self.heard = self.heard.min(sequence);
@@ -146,6 +153,9 @@ impl Reader {
     async fn offer(&mut self, after: u64, text: &str, news: &mut Subscriber) -> Result<(), String> {
         if self.session.has_the_clock_been_set() {
             return Err("the clock was set".into());
+        }
+        if text.len() > nats::MAX_MESSAGE {
+            return Err("its runs and dead letters take more than 1 MiB".into());
         }
         if after != self.at {
             return Ok(());
@@ -160,9 +170,7 @@ impl Reader {
                 self.pass_on(sequence, text.as_bytes()).await;
                 return Ok(());
             }
-            Err(error) if error.kind() == PublishErrorKind::MaxPayloadExceeded => {
-                return Err("what is known of it is more than NATS's max_payload".into());
-            }
+
             Err(error) => error,
         };
 

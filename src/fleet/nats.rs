@@ -26,6 +26,8 @@ pub const TASKS_KEPT: Duration = Duration::from_secs(86_400);
 /// When a task that a worker has pulled and not acknowledged comes again.
 const REDELIVERY: Duration = Duration::from_secs(10);
 const REPLICAS: usize = 3;
+/// It is also what NATS takes unless told otherwise.
+pub const MAX_MESSAGE: usize = 1 << 20;
 pub const INBOX: &str = "cronward.inbox";
 
 pub type Stream = stream::Stream<stream::Info>;
@@ -43,7 +45,7 @@ pub fn place_of(message: &Message) -> Option<(u64, u64)> {
 
 /// What cannot be one of our messages becomes an empty one, which the daemon refuses.
 pub fn text_of(payload: &[u8]) -> String {
-    let is_plain = |text: &&str| text.len() <= 8 << 20 && !text.bytes().any(|byte| byte < b' ');
+    let is_plain = |text: &&str| text.len() <= MAX_MESSAGE && !text.bytes().any(|byte| byte < b' ');
     str::from_utf8(payload)
         .ok()
         .filter(is_plain)

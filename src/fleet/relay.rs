@@ -101,7 +101,7 @@ fn on_sigterm() -> std::io::Result<UnixStream> {
 /// Returns the queue's stream, and the task's place in it.
 async fn enqueue(
     nats: &Nats,
-    Handover { queue, task }: &Handover,
+    Handover { queue, task, .. }: &Handover,
 ) -> Result<(Stream, u64), String> {
     let stream = nats.work(std::slice::from_ref(queue)).await?;
     let text = serde_json::to_vec(task).map_err(|error| error.to_string())?;
@@ -123,7 +123,7 @@ pub async fn run(layout: &Layout) -> Result<ExitCode, String> {
         serde_json::from_reader(std::io::stdin().lock()).map_err(|error| error.to_string())?;
     let patience = Duration::try_from_secs_f64(handover.task.patience_seconds)
         .map_err(|error| error.to_string())?;
-    let nats = Nats::connect(&crate::source::read_host_settings(layout)?.fleet).await?;
+    let nats = Nats::connect(&handover.settings).await?;
 
     let unique = || nats.client.new_inbox().split_off(nats::INBOX.len() + 1);
     let base = nats::subject("report", unique());

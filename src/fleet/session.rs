@@ -127,7 +127,7 @@ async fn attach(
 ) -> Result<Infallible, String> {
     let (mut orders, writer) = call(layout, ATTACH, json!({})).await?;
     let daemon = Rc::new(Daemon(Mutex::new(writer)));
-    let Err(why) = serve(layout, hosts, &mut orders, &daemon, was_up).await;
+    let Err(why) = serve(hosts, &mut orders, &daemon, was_up).await;
     daemon.tell(News::Down(why.clone())).await;
     Err(why)
 }
@@ -139,16 +139,17 @@ async fn next_order(orders: &mut BufReader<OwnedReadHalf>) -> Result<Order, Stri
 }
 
 async fn serve(
-    layout: &Layout,
     hosts: &mut Hosts,
     orders: &mut BufReader<OwnedReadHalf>,
     daemon: &Rc<Daemon>,
     was_up: &mut bool,
 ) -> Result<Infallible, String> {
-    let Order::Announce(presence) = next_order(orders).await? else {
+    let (Order::Settings(settings), Order::Announce(presence)) =
+        (next_order(orders).await?, next_order(orders).await?)
+    else {
         return Err("the daemon is of another release; restart both".into());
     };
-    let nats = Nats::connect(&crate::source::read_host_settings(layout)?.fleet).await?;
+    let nats = Nats::connect(&settings).await?;
     let mut broken = nats.broken.clone();
     let work = async {
         let (began, ledgers) = ((SystemTime::now(), Instant::now()), nats.ledgers().await?);
@@ -230,6 +231,7 @@ async fn obey(
                     .iter()
                     .for_each(|(_, old)| old.abort());
             }
+            Order::Settings(_) => return Err("the settings have changed".into()),
             Order::Leave(name) => drop(followed.remove(&name)),
             Order::Offer(name, after, text) => drop(
                 followed

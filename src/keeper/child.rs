@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use nix::errno::Errno;
 use nix::sys::prctl;
@@ -18,7 +18,7 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{self, AccessFlags, Pid, Uid};
 
 use super::environment::{Environment, Variables};
-use super::lease::Lease;
+
 use super::{Entry, Failure, Limit, Record, Spec, Start, within_setup_limit};
 use crate::sys::accounts::Identity;
 use crate::sys::pam::Session;
@@ -34,6 +34,8 @@ pub(super) struct Child<'a> {
     pub identity: &'a Identity,
     pub keeper: ProcessId,
     pub session: Option<&'a Session>,
+    /// The time since boot at which its lease runs out.
+    pub start_by: Option<Duration>,
 }
 
 /// How long a condition's command may take, in seconds.
@@ -220,7 +222,10 @@ impl Child<'_> {
 
         prctl::set_pdeathsig(None)?;
         sharing::at_rest(|| self.spec.due.map(clock::sleep_the_moment_until));
-        if self.spec.lease.as_ref().is_some_and(Lease::is_running_out) {
+        if self
+            .start_by
+            .is_some_and(|time| time <= clock::since_boot())
+        {
             return Err(io::Error::other("its lease has run out"));
         }
         self.record.append(&Entry::Started(Start {

@@ -33,8 +33,9 @@ impl Lease {
         Duration::from_millis(text.parse().unwrap_or_default())
     }
 
-    pub(super) fn is_running_out(&self) -> bool {
-        self.end() <= clock::since_boot() + self.notice
+    /// When the run has to be told to end, as far as is known now. Only the daemon's user can find out.
+    pub(super) fn runs_out(&self) -> Duration {
+        self.end().saturating_sub(self.notice)
     }
 }
 
@@ -45,7 +46,7 @@ impl<'a> Fence<'a> {
     pub fn new(lease: &'a Lease) -> nix::Result<Self> {
         let flags = TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC;
         let fence = Self(lease, TimerFd::new(ClockId::CLOCK_BOOTTIME, flags)?);
-        fence.look_at(lease.end().saturating_sub(lease.notice))?;
+        fence.look_at(lease.runs_out())?;
         Ok(fence)
     }
 

@@ -69,6 +69,7 @@ fn keep(
         identity,
         keeper: ProcessId::this(),
         session: pam.as_ref().map(|pam| &pam.session),
+        start_by: spec.lease.as_ref().map(lease::Lease::runs_out),
     };
     let (job, exec_notice) = child
         .start(job_output)

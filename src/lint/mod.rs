@@ -23,11 +23,16 @@ pub fn lint(jobs: &[Job], now: Timestamp, judges_modes: bool) -> Vec<Diagnostic>
     );
     let mut judged = HashSet::new();
     for view in engine.jobs().filter(|view| view.job.settings().enabled) {
-        let job = view.job;
+        let (job, has_command) = (view.job, view.job.settings().worker.is_none());
         let findings = schedule::findings(&view)
             .into_iter()
-            .chain(command::findings(job))
-            .chain(programs.finding(job));
+            .chain(
+                has_command
+                    .then(|| command::findings(job))
+                    .into_iter()
+                    .flatten(),
+            )
+            .chain(has_command.then(|| programs.finding(job)).flatten());
         warnings.extend(findings.map(|(what, help)| {
             Diagnostic::new(
                 Severity::Warning,

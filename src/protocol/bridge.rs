@@ -9,20 +9,23 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::config::FleetSettings;
 use crate::job::{JobName, Presence, RunId};
 use crate::schedule::Timestamp;
 
 pub const ATTACH: &str = "io.cronward.fleet.Attach";
 /// Counts a message that a relay has refused. Its one parameter is `why`.
 pub const REFUSE: &str = "io.cronward.fleet.Refuse";
-/// NATS advises against messages over 8 MB, and quoting can double one.
-pub const MAX_FRAME: usize = 17 << 20;
+/// Far more than a page that NATS would take, so that one which is too large can be refused in words.
+pub const MAX_FRAME: usize = 16 << 20;
 /// The bridge says something at least this often.
 pub const PULSE: Duration = Duration::from_secs(2);
 
 /// From the daemon.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
+    /// Comes first. The file may have errors, and the daemon has its last good version.
+    Settings(Box<FleetSettings>),
     /// The ledger, and the last of its messages that the daemon has.
     Follow(JobName, u64),
     Leave(JobName),
@@ -74,6 +77,7 @@ pub struct Output {
 /// The standard input of a relay, which stands in for an outside worker.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Handover {
+    pub settings: FleetSettings,
     pub queue: Arc<str>,
     pub task: Task,
 }

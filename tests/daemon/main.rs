@@ -15,6 +15,7 @@ mod crontabs;
 mod docs;
 mod faults;
 mod files;
+mod fleet;
 mod formats;
 mod harness;
 mod hostile;

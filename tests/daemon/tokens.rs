@@ -34,7 +34,7 @@ fn all_scopes() -> String {
     SCOPES.map(|(_, name)| format!("--scope {name}")).join(" ")
 }
 
-fn own_name() -> String {
+pub fn own_name() -> String {
     nix::unistd::User::from_uid(nix::unistd::Uid::effective())
         .unwrap()
         .unwrap()

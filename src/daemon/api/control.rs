@@ -166,7 +166,11 @@ impl Daemon {
                 changed,
                 holds: view.holds().cloned().collect(),
                 upcoming: view.upcoming().take(3).collect(),
-                running: view.running().map(|run| run.id).collect(),
+                running: view
+                    .running()
+                    .filter(|run| all != Some(true) || self.is_here(run))
+                    .map(|run| run.id)
+                    .collect(),
                 name,
             })
         };
@@ -284,12 +288,14 @@ impl Daemon {
                 .map(|(run, _)| run)
                 .filter(wanted),
         );
-        self.decide_each(
-            &runs,
-            |run| &run.job,
-            |engine, now, run| engine.cancel(now, run, &caller.name),
-        )
-        .await?;
+        // What runs here can be ended without the fleet, which hears of it later.
+        let is_cut_off = self.fleet_trouble().is_some();
+        let (own, others): (Vec<&Run>, _) = runs
+            .iter()
+            .partition(|run| is_cut_off && run.host.is_some() && self.is_here(run));
+        let cancel = |engine: &mut Engine, now, run: &&Run| engine.cancel(now, run, &caller.name);
+        self.decide(|engine, now| own.iter().for_each(|run| cancel(engine, now, run)));
+        self.decide_each(others, |run| &run.job, cancel).await?;
         let _ = self.synced().await;
         Ok(CancelReply {
             changed: !runs.is_empty(),

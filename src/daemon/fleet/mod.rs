@@ -42,6 +42,8 @@ pub(super) struct Fleet {
     life: Life,
     /// Sending nothing hangs up.
     bridge: RefCell<Option<UnboundedSender<Option<Order>>>>,
+    /// How often one has come.
+    visits: Cell<u64>,
     pub server: RefCell<Option<String>>,
     /// What the bridge last said of why it is cut off.
     why: RefCell<Option<String>>,
@@ -83,7 +85,7 @@ impl Fleet {
             .map(|bridge| bridge.send(Some(order)));
     }
 
-    /// The bridge comes back, and reads the settings anew.
+    /// The bridge comes back, and gets the settings anew.
     pub fn hang_up(&self) {
         let _ = self
             .bridge
@@ -136,11 +138,13 @@ impl Daemon {
 
         let (bridge, mut orders) = unbounded_channel();
         self.fleet.bridge.replace(Some(bridge));
+        self.fleet.visits.update(|visits| visits + 1);
         // If it is not stored, the next daemon waits for this one's leases to run out.
         let _ = fs::write(
             self.layout.life(),
             format!("{} {}", self.boot, self.fleet.life.0),
         );
+        self.fleet.send(Order::Settings(Box::new(settings.clone())));
         self.decide_for_all(|engines, _| engines.attach(settings.name().into()));
         self.announce_queues();
 
@@ -240,8 +244,9 @@ impl Daemon {
     }
 
     pub(super) async fn miss_bridge(self: Rc<Self>) {
+        let visits = self.fleet.visits.get();
         sleep(RETURN).await;
-        if self.fleet.bridge.borrow().is_none() {
+        if self.fleet.visits.get() == visits && self.fleet.bridge.borrow().is_none() {
             self.fleet.why.take();
             self.fleet_trouble()
                 .iter()
@@ -276,21 +281,16 @@ impl Daemon {
         }
     }
 
-    pub(super) fn fleet_troubles(&self) -> Vec<String> {
-        let troubles = match self.fleet_trouble() {
-            Some(why) => vec![format!("no fleet job starts here: {why}")],
-            None => self
-                .engine
-                .borrow()
-                .troubles(now())
-                .into_iter()
-                .take(3)
-                .collect(),
-        };
-        troubles
-            .into_iter()
-            .map(|trouble| format!("fleet: {trouble}"))
-            .collect()
+    pub(super) fn fleet_status(&self) -> Option<String> {
+        if let Some(why) = self.fleet_trouble() {
+            return Some(format!("fleet: no fleet job starts here: {why}"));
+        }
+        let mut troubles = self.engine.borrow().troubles(now());
+        let first = troubles.pop_first()?;
+        Some(match troubles.len() {
+            0 => format!("fleet: {first}"),
+            others => format!("fleet: {first} (and {others} more)"),
+        })
     }
 
     pub(super) fn announce_queues(&self) {

@@ -7,56 +7,10 @@ use std::time::Duration;
 
 use super::ledger::Ledger;
 use super::turns::LEAD;
-use super::{Host, Ticket, page};
-use crate::engine::{Action, Engine, Now, key, retry};
-use crate::job::{
-    Digest, Fence, Job, JobName, Lease, Outcome, Page, Pause, Run, RunId, SharedState, Stray,
-};
+use super::{Host, Ticket, member, page};
+use crate::engine::{Action, Engine, Now, key};
+use crate::job::{Digest, Job, JobName, Lease, Outcome, Page, Run, RunId, SharedState};
 use crate::schedule::Timestamp;
-
-/// The longest that a run may go on after its lease.
-const LONGEST_SPARING: Duration = Duration::from_secs(86_400);
-/// No host that takes runs has a clock this far ahead, so such a mark is from a date that was wrong.
-const FAR_AHEAD: Duration = Duration::from_secs(86_400);
-
-/// A job of a ledger, as this host defines it.
-#[derive(Clone)]
-pub(super) struct Member {
-    pub job: Job,
-    pub digest: Digest,
-    /// The uptime, since the date may have been wrong then.
-    loaded: Duration,
-    former: Option<Job>,
-    /// What it was paused by before it came to this ledger.
-    holds: Vec<Pause>,
-}
-
-impl Member {
-    pub fn new(now: Now, job: Job, old: Option<Self>, holds: Vec<Pause>) -> Self {
-        let digest = job.digest();
-        match old {
-            Some(old) if old.digest == digest => Self { job, holds, ..old },
-            old => Self {
-                job,
-                digest,
-                loaded: now.uptime,
-                former: old.map(|old| old.job),
-                holds,
-            },
-        }
-    }
-
-    fn since(&self, now: Now) -> Timestamp {
-        let exactly = now.wall - now.uptime.saturating_sub(self.loaded);
-        Timestamp::from_micros(exactly.micros() / 1000 * 1000)
-    }
-
-    /// Only the newest definition is fitted, or hosts that differ would undo each other's work for ever.
-    pub fn is_newer_than(&self, now: Now, state: &SharedState) -> bool {
-        let fitted = state.fitted.get(self.job.name());
-        fitted.is_none_or(|(digest, since)| *digest != self.digest && *since < self.since(now))
-    }
-}
 
 /// Makes an engine decide for a ledger.
 pub(in crate::engine) struct Seat {
@@ -79,72 +33,8 @@ pub(super) struct Decided {
     pub offer: Option<Arc<str>>,
     pub starts: usize,
     pub next_id: RunId,
+    pub last_notification: u64,
     pub first_in_line: Option<(Reverse<i32>, RunId, Job)>,
-}
-
-/// The engine that `state` and `members` make, with the definitions that its jobs are then fitted to.
-pub(super) fn resume(
-    now: Now,
-    state: &SharedState,
-    members: &[Member],
-) -> (Engine, BTreeMap<JobName, (Digest, Timestamp)>) {
-    resume_with_ids(now, state, members, RunId(0))
-}
-
-fn resume_with_ids(
-    now: Now,
-    state: &SharedState,
-    members: &[Member],
-    first_id: RunId,
-) -> (Engine, BTreeMap<JobName, (Digest, Timestamp)>) {
-    let (mut engine, mut fitted) = (
-        Engine::new(now, state.jobs.clone(), RunId(0)),
-        state.fitted.clone(),
-    );
-    engine.next_run = first_id;
-    engine.workflows.flows = state.flows.clone();
-    engine.stretches = state
-        .stretches
-        .iter()
-        .map(|row| (row.job.clone(), row.clone()))
-        .collect();
-    engine.queue.runs = state
-        .waiting
-        .iter()
-        .map(|run| (key(run), run.clone()))
-        .collect();
-    for Lease { run, cancel, .. } in &state.running {
-        engine.running.insert(key(run), run.clone());
-        engine
-            .queue
-            .cancelled
-            .extend(cancel.as_ref().map(|_| run.id));
-    }
-
-    for member in members {
-        let (name, then) = (
-            member.job.name(),
-            Now {
-                wall: member.since(now),
-                ..now
-            },
-        );
-        engine.update(name, |own| {
-            if !state.jobs.contains_key(name) {
-                own.more.restore(&member.holds);
-            }
-            if own.mark > now.wall + FAR_AHEAD {
-                crate::engine::clock::set_back(own, now.wall, FAR_AHEAD);
-            }
-        });
-        if member.is_newer_than(now, state) {
-            engine.fit(then, member.former.as_ref(), member.job.clone());
-            fitted.insert(name.clone(), (member.digest, then.wall));
-        } else {
-            engine.put_as_it_stands(then, member.job.clone());
-        }
-    }
-    (engine, fitted)
 }
 
 impl Ledger {
@@ -158,7 +48,7 @@ impl Ledger {
         ticket: Option<Ticket>,
         request: impl FnOnce(&mut Engine, Now) -> T,
     ) -> (T, Decided) {
-        let (mut engine, fitted) = resume_with_ids(now, &self.copy.state, &self.members, first_id);
+        let (mut engine, fitted) = member::resume(now, &self.copy.state, &self.members, first_id);
         let takes_part = self.takes_part(now, host);
         let leased = self
             .copy
@@ -167,6 +57,7 @@ impl Ledger {
             .iter()
             .map(|lease| lease.run.id)
             .collect();
+        engine.last_notification = local.last_notification;
         engine.seat = Some(Box::new(Seat {
             host: Arc::clone(&host.name),
             leased,
@@ -201,6 +92,7 @@ impl Ledger {
             offer: None,
             starts: offer.starts.len(),
             next_id: engine.next_run,
+            last_notification: engine.last_notification,
             first_in_line,
         };
         if is_news {
@@ -208,7 +100,11 @@ impl Ledger {
             decided.offer = Some(Arc::clone(&offer.text));
             self.offers.push(offer);
             self.offered = Some(now.uptime);
-        } else if takes_part {
+            return (result, decided);
+        }
+
+        self.fault = None;
+        if takes_part {
             (self.looked, self.prompt) = (Some(now.wall), engine.queue.next_look());
         }
         (result, decided)
@@ -338,112 +234,5 @@ impl Ledger {
             stretches: engine.stretches.values().cloned().collect(),
         };
         (page, offer)
-    }
-}
-
-impl Job {
-    /// Whether its keeper has to hold the run to its lease: another copy could start, and must not.
-    pub fn is_fenced(&self, run: &Run) -> bool {
-        self.is_shared()
-            && self.settings().fence
-            && (self.settings().overlap != crate::job::Overlap::Allow
-                || retry::delay(self, run).is_some())
-    }
-}
-
-impl Engine {
-    /// Starts the runs that are due within `lead` and have nothing left to decide.
-    fn start_early(&mut self, now: Now, lead: Duration) {
-        let near = self
-            .agenda
-            .iter()
-            .take_while(|(due, _)| *due <= now.wall + lead);
-        for (due, name) in Vec::from_iter(near.cloned()) {
-            self.prepare(&name, due);
-            self.start_prepared(now, &name);
-        }
-    }
-
-    /// A run is spared for as long as nothing else would want to start.
-    fn fence(&self, now: Now, run: &Run) -> Fence {
-        let Some(view) = self.job(&run.job) else {
-            return Fence::BeforeLeaseEnds;
-        };
-        let is_wanted = retry::delay(view.job, run).is_some() || view.waiting().next().is_some();
-        let next_due = self
-            .agenda
-            .first()
-            .map(|(due, _)| (*due).min(now.wall + LONGEST_SPARING));
-        match next_due
-            .filter(|due| !is_wanted && *due > now.wall + 2 * view.job.settings().lease.whole())
-        {
-            _ if !view.job.is_fenced(run) => Fence::Never,
-            Some(due) => Fence::At(due),
-            None => Fence::BeforeLeaseEnds,
-        }
-    }
-
-    /// For a run that this host has claimed and certainly not started.
-    fn give_back(&mut self, now: Now, lease: &Lease) {
-        self.running.remove(&key(&lease.run));
-        self.enqueue(lease.run.clone());
-        self.queue.cancelled.remove(&lease.run.id);
-        lease
-            .cancel
-            .iter()
-            .for_each(|reason| self.end_early(now, &lease.run, reason.clone()));
-    }
-
-    fn give_up(&mut self, now: Now, Lease { run, fence, .. }: &Lease) {
-        let host = run.host.clone().unwrap_or_default();
-        let reason = format!("its host, {host}, went down or was cut off");
-        if let Fence::At(until) = *fence {
-            self.update(&run.job, |state| {
-                state.more.stray = Some(Stray {
-                    run: run.id,
-                    host,
-                    until,
-                })
-            });
-        }
-        self.finish(now, run.clone().with_outcome(Outcome::Lost, reason));
-    }
-
-    /// For a run that has been given up as lost. What followed from that stands.
-    fn finish_late(&mut self, now: Now, run: Run) {
-        let run = Run {
-            outcome: if run.outcome.is_final() {
-                run.outcome
-            } else {
-                Outcome::Lost
-            },
-            ..run
-        };
-        self.update(&run.job, |state| {
-            state.more.stray.take_if(|stray| stray.run == run.id);
-            if let Some(last) = state.last.as_mut().filter(|last| last.id == run.id) {
-                (last.outcome, last.exit_code, last.reason) =
-                    (run.outcome, run.exit_code, run.reason.clone());
-                last.recent
-                    .last_mut()
-                    .into_iter()
-                    .for_each(|outcome| *outcome = run.outcome);
-            }
-            if run.outcome == Outcome::Success {
-                state
-                    .more
-                    .letters
-                    .retain_mut(|letter| letter.take_out(run.due));
-            }
-        });
-        if run.outcome != Outcome::Lost {
-            let what = format!(
-                "run {}, which was given up as lost, ended as {}",
-                run.id, run.outcome
-            );
-            self.note(now, Some(&run.job), what, None);
-        }
-        self.plan(&run.job);
-        self.actions.push(Action::Record(run));
     }
 }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Engines;
-use super::decision::Member;
 use super::ledger::Ledger;
+use super::member::{Member, Past};
 use crate::engine::{Action, Engine, JobView, Now};
-use crate::job::{Job, JobName, LedgerCopy, Outcome, Pause, Run, RunId};
+use crate::job::{Job, JobName, LedgerCopy, Outcome, Run, RunId};
 
 /// Two sorted series as one.
 fn merged<T, K: Ord>(
@@ -31,54 +31,60 @@ fn first_of<'a>(members: &'a BTreeMap<JobName, Member>, name: &'a JobName) -> &'
 }
 
 impl Engines {
-    /// Puts `jobs`, which are fleet jobs, in force. Those that are `gone` are now local or removed.
-    /// Returns whether anything changed.
-    pub fn share<'a>(
-        &mut self,
-        now: Now,
-        jobs: Vec<Job>,
-        gone: impl Iterator<Item = &'a JobName>,
-    ) -> bool {
-        let gone: Vec<&JobName> = gone.filter(|name| self.is_shared(name)).collect();
-        if jobs.is_empty() && gone.is_empty() {
+    /// Puts the fleet jobs among `jobs` in force, and takes them out of that. Those that are `removed`, or
+    /// are left in `jobs`, are no longer the fleet's. Returns whether anything changed.
+    pub fn share(&mut self, now: Now, jobs: &mut Vec<Job>, removed: &[JobName]) -> bool {
+        let shared = Vec::from_iter(jobs.extract_if(.., |job| job.is_shared()));
+        if shared.is_empty() && self.ledgers.is_empty() {
             return false;
         }
 
         let mut members: BTreeMap<JobName, Member> =
             self.ledgers.values().flat_map(Ledger::members).collect();
-        let mut changed = !gone.is_empty();
-        for name in gone {
-            members.remove(name);
+        let mut pasts: BTreeMap<JobName, Past> =
+            self.ledgers.values().flat_map(Ledger::pasts).collect();
+        // A job can have been in several, and its state is in the one that it is in now.
+        pasts.extend(
+            self.shared
+                .keys()
+                .filter_map(|name| Some((name.clone(), Past::of(self.job(name)?.state)))),
+        );
+        let mut changed = false;
+        for name in removed
+            .iter()
+            .filter(|name| members.remove(*name).is_some())
+        {
             self.local.note(now, Some(name), "removed", None);
+            changed = true;
         }
-        for job in jobs {
-            let (name, old) = (job.name().clone(), members.remove(job.name()));
-            let is_news = old
-                .as_ref()
-                .is_none_or(|old| !old.job.means_the_same_as(&job));
-            let is_known = old.is_some() || self.ledgers.values().any(|ledger| ledger.knows(&name));
-            if is_news && (old.is_some() || !is_known) {
-                let what = if is_known {
-                    "changed"
-                } else {
-                    "added as a fleet job"
-                };
-                self.local.note(now, Some(&name), what, None);
+        for name in jobs.iter().map(Job::name) {
+            if let Some(past) = pasts.get(name).filter(|_| self.local.job(name).is_none()) {
+                self.local.update(name, |state| past.restore(state));
             }
-            changed |= is_news;
-            let holds = self.holds_of(&name);
-            members.insert(name, Member::new(now, job, old, holds));
+            changed |= members.remove(name).is_some();
+        }
+
+        for job in shared {
+            let (name, old) = (job.name().clone(), members.remove(job.name()));
+            let was_local = self.local.unload(now, &name);
+            let what = match &old {
+                Some(old) => (!old.job.means_the_same_as(&job)).then_some("changed"),
+                None => (was_local || !pasts.contains_key(&name)).then_some("added as a fleet job"),
+            };
+            what.into_iter()
+                .for_each(|what| self.local.note(now, Some(&name), what, None));
+            changed |= what.is_some() || old.is_none();
+            let own = || {
+                self.local
+                    .slots
+                    .get(&name)
+                    .map(|slot| Past::of(&slot.state))
+            };
+            let past = pasts.remove(&name).or_else(own).unwrap_or_default();
+            members.insert(name, Member::new(now, job, old, past));
         }
         self.regroup(now, &members);
         changed
-    }
-
-    /// The job's own, wherever it has been until now.
-    pub fn holds_of(&self, name: &str) -> Vec<Pause> {
-        let state = self.engine_of(name).slots.get(name).map(|slot| &slot.state);
-        state
-            .map(|state| state.more.holds.clone())
-            .unwrap_or_default()
     }
 
     fn regroup(&mut self, now: Now, members: &BTreeMap<JobName, Member>) {
@@ -102,19 +108,18 @@ impl Engines {
                     name.clone(),
                     Ledger::new(name.clone(), LedgerCopy::default(), now),
                 );
-                self.follow(&name);
+                self.follow(now, &name);
             }
             self.with_ledger(now, &name, |ledger, _, _| ledger.set_members(now, members));
         }
-        self.announced = None;
+        self.is_announced = false;
     }
 
-    /// Puts the first fleet jobs in force. `runs` are those that the last daemon left going, or ended and not reported.
-    pub fn start_sharing(&mut self, now: Now, jobs: Vec<Job>, runs: Vec<Run>) {
+    /// As [`Self::share`], when the daemon starts. `runs` are those that the last one left going, or ended and not reported.
+    pub fn start_sharing(&mut self, now: Now, jobs: &mut Vec<Job>, runs: Vec<Run>) {
         // A ledger with no job here is kept only for its runs, and one that was not stored comes with its job.
         let unplaced = Vec::from_iter(runs.into_iter().filter_map(|run| self.place(now, run)));
-        self.share(now, jobs, std::iter::empty());
-        self.plan_all(now);
+        self.share(now, jobs, &[]);
         for run in unplaced {
             match run.outcome {
                 Outcome::Running => drop(self.place(now, run)),
@@ -179,7 +184,7 @@ impl Engines {
     fn engine_of(&self, name: &str) -> &Engine {
         self.shared
             .get(name)
-            .map_or(&self.local, |ledger| self.ledgers[ledger].view())
+            .map_or(&self.local, |ledger| &self.ledgers[ledger].view)
     }
 
     pub fn job(&self, name: &str) -> Option<JobView<'_>> {
@@ -190,7 +195,7 @@ impl Engines {
     pub fn jobs_after<'a>(&'a self, after: &str) -> impl Iterator<Item = JobView<'a>> {
         use std::ops::Bound::{Excluded, Unbounded};
         let shared = self.shared.range::<str, _>((Excluded(after), Unbounded));
-        let shared = shared.filter_map(|(name, ledger)| self.ledgers[ledger].view().job(name));
+        let shared = shared.filter_map(|(name, ledger)| self.ledgers[ledger].view.job(name));
         merged(
             self.local.jobs_after(after),
             shared,
@@ -207,7 +212,7 @@ impl Engines {
         let mut shared = Vec::from_iter(
             self.ledgers
                 .values()
-                .flat_map(|ledger| ledger.view().agenda()),
+                .flat_map(|ledger| ledger.view.agenda()),
         );
         shared.sort_by_key(|view| view.wake);
         merged(self.local.agenda(), shared.into_iter(), |view| view.wake)
@@ -215,16 +220,14 @@ impl Engines {
 
     /// The runs that are going or waiting, on whichever host.
     pub fn active(&self) -> impl Iterator<Item = &Run> {
-        let shared = self
-            .ledgers
-            .values()
-            .flat_map(|ledger| ledger.view().active());
+        let shared = self.ledgers.values().flat_map(Ledger::active);
         self.local.active().chain(shared)
     }
 
     pub fn active_run(&self, job: &JobName, id: RunId) -> Option<&Run> {
-        let mut engines = [self.engine_of(job), &self.local].into_iter();
-        engines.find_map(|engine| engine.active_run(job, id))
+        let ledger = self.shared.get(job).map(|ledger| &self.ledgers[ledger]);
+        let shared = ledger.and_then(|ledger| ledger.active().find(|run| run.id == id));
+        shared.or_else(|| self.local.active_run(job, id))
     }
 
     pub fn workflow_of(&self, name: &str) -> Vec<JobView<'_>> {

@@ -81,9 +81,10 @@ impl Roster {
         self.peers.values()
     }
 
-    /// How often a host says that it is there. Each hears about three a second, however many there are.
-    pub(super) fn interval(&self) -> Span {
-        Span::secs((self.alive as u64 / 3).max(2).next_power_of_two().min(1024))
+    /// How often a host says that it is there. Each hears of about three hosts a second, or of 1,000 jobs.
+    pub(super) fn interval(&self, jobs: usize) -> Span {
+        let seconds = (self.alive / 3).max(self.alive * jobs / 1000).max(2);
+        Span::secs(seconds.next_power_of_two().min(1024) as u64)
     }
 
     /// The other living hosts that have a ledger, each with its jobs in that.

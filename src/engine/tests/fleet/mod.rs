@@ -127,7 +127,7 @@ impl World {
         );
         engines.start_sharing(
             now,
-            host.jobs.clone(),
+            &mut host.jobs.clone(),
             host.records.values().cloned().collect(),
         );
         engines.attach(format!("host{index}").into());
@@ -245,7 +245,11 @@ impl World {
                 host.records.remove(&run.id);
                 host.rows.insert(run.id, run);
             }
-            Action::Abort(id) => drop(host.records.remove(&id)),
+            Action::Abort(id) => {
+                host.records.remove(&id);
+                host.rows
+                    .retain(|_, run| run.id != id || run.outcome.is_final());
+            }
             Action::Notify(notification) => self.told.push(*notification),
             Action::Note(change) => host.notes.push(change.what),
             Action::Fleet(Duty::Follow(ledger, after)) => {
@@ -254,6 +258,14 @@ impl World {
             }
             Action::Fleet(Duty::Leave(ledger)) => drop(host.read.remove(&ledger)),
             Action::Fleet(Duty::Offer(ledger, after, text)) => {
+                let is_open = self
+                    .offers
+                    .iter()
+                    .any(|offer| (offer.1, &offer.2) == (Some(index), &ledger));
+                assert!(
+                    !is_open && !host.answers.contains(&ledger),
+                    "two answers about {ledger} would be mixed up"
+                );
                 self.offers
                     .push((self.time + self.latency, Some(index), ledger, after, text))
             }
@@ -371,11 +383,14 @@ impl World {
 
     fn define(&mut self, host: usize, jobs: &[Job]) {
         let before = std::mem::replace(&mut self.hosts[host].jobs, jobs.to_vec());
-        let gone = before
-            .iter()
-            .map(Job::name)
-            .filter(|name| jobs.iter().all(|job| job.name() != *name));
-        self.decide(host, |engines, now| engines.share(now, jobs.to_vec(), gone));
+        let mut gone = Vec::from_iter(before.iter().map(|job| job.name().clone()));
+        gone.retain(|name| jobs.iter().all(|job| job.name() != name));
+        self.decide(host, |engines, now| {
+            let mut jobs = jobs.to_vec();
+            engines.share(now, &mut jobs, &gone);
+            jobs.into_iter()
+                .for_each(|job| _ = engines.local.load(now, job));
+        });
     }
 
     /// The job and outcome of each row, with the attempt and the count where they are not 1.

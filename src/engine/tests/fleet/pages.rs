@@ -131,7 +131,7 @@ fn no_value_in_a_page_stops_the_engine_or_gives_the_store_what_it_cannot_hold() 
         *page.pointer_mut(pointer).unwrap() = value.clone();
         let mut now = world.now(0);
         let mut engines = Engines::new(Engine::new(now, [], RunId(1)), Life(99), BTreeMap::new());
-        engines.start_sharing(now, world.hosts[0].jobs.clone(), Vec::new());
+        engines.start_sharing(now, &mut world.hosts[0].jobs.clone(), Vec::new());
         engines.attach("lone".into());
         engines.connect(now, 7);
 

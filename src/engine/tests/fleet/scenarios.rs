@@ -264,3 +264,67 @@ fn a_pause_outlasts_the_loss_of_all_that_nats_had() {
     world.pass(span("3s"));
     assert_eq!(world.history(1), ["a skipped x3"]);
 }
+
+#[test]
+fn a_job_takes_its_pause_along_into_the_fleet_and_out_of_it() {
+    let (own, of_fleet) = ([job("a", "@every 1s", "")], [shared("a", "@every 1s", "")]);
+    let is_paused = |world: &World| {
+        world.hosts[0]
+            .engines
+            .as_ref()
+            .unwrap()
+            .job("a")
+            .unwrap()
+            .pause()
+            .is_some()
+    };
+    let mut world = World::new(&[]);
+    world.define(0, &own);
+    world.decide(0, |engines, now| {
+        pause(&mut engines.local, now, &"a".into())
+    });
+    world.define(0, &of_fleet);
+    world.pass(span("2s"));
+    assert!(is_paused(&world) && world.processes.is_empty());
+
+    world.ask(0, "a", |engine, now, name| {
+        engine.lift(now, name, None, "root")
+    });
+    world.define(0, &own);
+    assert!(!is_paused(&world));
+}
+
+#[test]
+fn a_host_that_has_missed_pages_keeps_no_row_of_a_run_that_is_over() {
+    let mut world = World::new(&[shared("a", "@manual", "")]);
+    world.takes = span("1s");
+    trigger(&mut world, 0, "a", false).unwrap();
+    world.cut_off(1);
+    world.pass(span("2s"));
+    world.ask(0, "a", pause);
+    world.connect(1);
+    world.hosts[1]
+        .read
+        .insert("a".into(), world.ledgers["a"].len() as u64 - 1);
+    world.pass(STEP);
+    assert_eq!(world.history(1), [""; 0]);
+    assert!(
+        world.hosts[1]
+            .notes
+            .iter()
+            .any(|note| note.starts_with("1 decision passed"))
+    );
+}
+
+#[test]
+fn alerts_that_are_decided_together_have_ids_of_their_own() {
+    let mut world = World::new(&["a", "b"].map(|name| shared(name, "@every 10s", "grace = '1s'")));
+    (0..3).for_each(|host| world.cut_off(host));
+    world.pass(span("5s"));
+    world.connect(0);
+    world.pass(span("1s"));
+    assert_eq!(
+        BTreeSet::from_iter(world.told.iter().map(|told| told.id)).len(),
+        2
+    );
+}

@@ -1,0 +1,114 @@
+//! What the engine does only for a fleet: claiming ahead, fencing, and runs whose host is out of reach.
+
+use std::time::Duration;
+
+use crate::engine::{Action, Engine, Now, key, retry};
+use crate::job::{Fence, Job, Lease, Outcome, Overlap, Run, Stray};
+
+/// The longest that a run may go on after its lease.
+const LONGEST_SPARING: Duration = Duration::from_secs(86_400);
+impl Job {
+    /// Whether its keeper has to hold the run to its lease: another copy could start, and must not.
+    pub fn is_fenced(&self, run: &Run) -> bool {
+        self.is_shared()
+            && self.settings().fence
+            && (self.settings().overlap != Overlap::Allow || retry::delay(self, run).is_some())
+    }
+}
+
+impl Engine {
+    /// Starts the runs that are due within `lead` and have nothing left to decide.
+    pub(super) fn start_early(&mut self, now: Now, lead: Duration) {
+        let near = self
+            .agenda
+            .iter()
+            .take_while(|(due, _)| *due <= now.wall + lead);
+        for (due, name) in Vec::from_iter(near.cloned()) {
+            self.prepare(&name, due);
+            self.start_prepared(now, &name);
+        }
+    }
+
+    /// A run is spared for as long as nothing else would want to start.
+    pub(super) fn fence(&self, now: Now, run: &Run) -> Fence {
+        let Some(view) = self.job(&run.job) else {
+            return Fence::BeforeLeaseEnds;
+        };
+        let is_wanted = retry::delay(view.job, run).is_some() || view.waiting().next().is_some();
+        let next_due = self
+            .agenda
+            .first()
+            .map(|(due, _)| (*due).min(now.wall + LONGEST_SPARING));
+        match next_due
+            .filter(|due| !is_wanted && *due > now.wall + 2 * view.job.settings().lease.whole())
+        {
+            _ if !view.job.is_fenced(run) => Fence::Never,
+            Some(due) => Fence::At(due),
+            None => Fence::BeforeLeaseEnds,
+        }
+    }
+
+    /// For a run that this host has claimed and certainly not started.
+    pub(super) fn give_back(&mut self, now: Now, lease: &Lease) {
+        self.running.remove(&key(&lease.run));
+        self.enqueue(lease.run.clone());
+        self.queue.cancelled.remove(&lease.run.id);
+        lease
+            .cancel
+            .iter()
+            .for_each(|reason| self.end_early(now, &lease.run, reason.clone()));
+    }
+
+    pub(super) fn give_up(&mut self, now: Now, Lease { run, fence, .. }: &Lease) {
+        let host = run.host.clone().unwrap_or_default();
+        let reason = format!("its host, {host}, went down or was cut off");
+        if let Fence::At(until) = *fence {
+            self.update(&run.job, |state| {
+                state.more.stray = Some(Stray {
+                    run: run.id,
+                    host,
+                    until,
+                })
+            });
+        }
+        self.finish(now, run.clone().with_outcome(Outcome::Lost, reason));
+    }
+
+    /// For a run that has been given up as lost. What followed from that stands.
+    pub(super) fn finish_late(&mut self, now: Now, run: Run) {
+        let run = Run {
+            outcome: if run.outcome.is_final() {
+                run.outcome
+            } else {
+                Outcome::Lost
+            },
+            ..run
+        };
+        self.update(&run.job, |state| {
+            state.more.stray.take_if(|stray| stray.run == run.id);
+            if let Some(last) = state.last.as_mut().filter(|last| last.id == run.id) {
+                (last.outcome, last.exit_code, last.reason) =
+                    (run.outcome, run.exit_code, run.reason.clone());
+                last.recent
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|outcome| *outcome = run.outcome);
+            }
+            if run.outcome == Outcome::Success {
+                state
+                    .more
+                    .letters
+                    .retain_mut(|letter| letter.take_out(run.due));
+            }
+        });
+        if run.outcome != Outcome::Lost {
+            let what = format!(
+                "run {}, which was given up as lost, ended as {}",
+                run.id, run.outcome
+            );
+            self.note(now, Some(&run.job), what, None);
+        }
+        self.plan(&run.job);
+        self.actions.push(Action::Record(run));
+    }
+}
