@@ -2,11 +2,11 @@
 
 import argparse
 
-from . import features, race, soak, web
+from . import features, fleet, race, soak, web
 from .contenders import CONTENDERS, entered
 
 RACES = {"single": race.single, "burst": race.burst, "idle": race.idle}
-ALONE = {**features.PARTS, "web": web.web, "soak": soak.soak}
+ALONE = {**features.PARTS, "web": web.web, "fleet": fleet.fleet, "soak": soak.soak}
 PARTS = [*RACES, *ALONE]
 USUAL = [part for part in PARTS if part != "soak"]
 

@@ -1,8 +1,10 @@
+import shutil
+
 import pytest
 
 from .client import Client
 from .network import Machine
-from .rig import Fleet, installed
+from .rig import PROJECT, Fleet, installed
 
 
 @pytest.fixture(scope="session")
@@ -37,10 +39,17 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
+    """A failure shows the ends of the logs, and keeps the machines' files."""
     report = yield
     if report.failed and call.when == "call" and "fleet" in item.funcargs:
-        for log in sorted(item.funcargs["fleet"].root.glob("*/*.log")):
-            end = log.read_text().splitlines()[-5 if log.name == "nats.log" else -25 :]
+        fleet, kept = item.funcargs["fleet"], PROJECT / "target/fleet/failed" / item.name
+        for machine in fleet.switch.machines:
+            machine.power_off()
+        shutil.rmtree(kept, ignore_errors=True)
+        shutil.copytree(fleet.root, kept)
+        report.sections.append(("files", str(kept)))
+        for log in sorted(kept.glob("*/*.log")):
+            end = log.read_text().splitlines()[-5 if log.name == "nats.log" else -15 :]
             report.sections.append((f"{log.parent.name}/{log.name}", "\n".join(end)))
     return report
 

@@ -25,10 +25,13 @@ exec env --ignore-signal=CHLD cat
 T = TypeVar("T")
 
 
-def until(find: Callable[[], T], seconds: float = 60, pause: float = 0.1) -> T:
+def until(
+    find: Callable[[], T], seconds: float = 60, pause: float = 0.1, tell: Callable[[], object] = str
+) -> T:
+    """`tell` says how things stand, if the time runs out."""
     deadline = time.monotonic() + seconds
     while not (found := find()):
-        assert time.monotonic() < deadline, "it did not come true"
+        assert time.monotonic() < deadline, f"it did not come true. {tell()}"
         time.sleep(pause)
     return found
 

@@ -4,11 +4,13 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
 import tomllib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
@@ -57,10 +59,25 @@ class Node(Machine):
     def start(self) -> None:
         if not self.init:
             self.power_on()
-        self.server = self.serve("nats", SERVER, "-c", self.root / "nats-server.conf")
+        self.server = self.serve("nats", SERVER, "-m", "8222", "-c", self.root / "nats-server.conf")
 
     def kill(self) -> None:
         kill(self.server)
+
+    def wipe(self) -> None:
+        self.power_off()
+        shutil.rmtree(self.root / "jetstream", ignore_errors=True)
+        self.write("nats.log", "")
+
+    def followers(self) -> int:
+        """How many servers follow this one as the leader of the cluster."""
+        with self.inside(), closing(HTTPConnection("127.0.0.1:8222", timeout=10)) as monitor:
+            try:
+                monitor.request("GET", "/jsz")
+                cluster = json.load(monitor.getresponse()).get("meta_cluster", {})
+            except OSError:
+                return 0
+        return sum(replica["current"] for replica in cluster.get("replicas", []))
 
     def log(self) -> str:
         return (self.root / "nats.log").read_text()
@@ -133,7 +150,7 @@ class Host(Machine):
 
 
 class Fleet(ExitStack):
-    """The servers, which take under a second to start, and any hosts that are added."""
+    """The servers, which start in about a second, and any hosts that are added."""
 
     def __init__(self, programs: Path) -> None:
         super().__init__()
@@ -161,8 +178,19 @@ class Fleet(ExitStack):
             text = from_manual("conf").replace("nats1", node.name)
             text = text.replace("/etc/nats", str(self.keys))
             node.configure(text.replace("/var/lib/nats", str(node.root)))
-            node.start()
-        until(lambda: any("metadata leader" in node.log() for node in self.nodes))
+        self.form_cluster()
+
+    def form_cluster(self) -> None:
+        """From empty stores. A server that misses the first election sometimes never joins."""
+        for _ in range(20):
+            for node in self.nodes:
+                node.wipe()
+            for node in self.nodes:
+                node.start()
+            with suppress(AssertionError):
+                until(lambda: any(node.followers() == 2 for node in self.nodes), seconds=3)
+                return
+        raise AssertionError(f"the servers form no cluster:\n{self.nodes[0].log()}")
 
     def place(self, name: str) -> tuple[ExitStack, Switch, Path, str]:
         """What a new machine is made of."""
@@ -190,7 +218,10 @@ class Fleet(ExitStack):
         """Waits until the hosts that are on see one another."""
         up = [host for host in self.hosts if host.init]
         for host in up:
-            until(lambda: host.sees() >= {it.name for it in up} and not host.trouble())
+            until(
+                lambda: host.sees() >= {it.name for it in up} and not host.trouble(),
+                tell=lambda: (host.trouble(), host.json("fleet")),
+            )
 
     def define(self, more: str = "", **jobs: dict[str, Any]) -> None:
         for host in self.hosts:
@@ -235,6 +266,8 @@ def installed(profile: str) -> Iterator[Path]:
     """A copy of the programs that the bridge's user can run."""
     if os.geteuid():
         raise SystemExit("the fleet's rig needs root, for its namespaces")
+    # So that the folders are removed then too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with open_folder() as folder:
         for name in ("cronctl", "cronward", "cronward-alert", "cronward-fleet", "cronward-keeper"):
             shutil.copy(built(profile) / name, folder)

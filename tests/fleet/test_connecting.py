@@ -8,18 +8,15 @@ import pytest
 from .credentials import operator_mode
 from .network import until
 from .rig import Node, make_certificates
-from .scenes import noting, starts
+from .scenes import EACH_SECOND, noting, starts
 
 NO_PASSWORD = {"login": None, "password_file": None}
 
 
 def reconfigure(fleet, change):
     for node in fleet.nodes:
-        node.kill()
-    for node in fleet.nodes:
         node.configure(change((node.root / "nats-server.conf").read_text()))
-        subprocess.run(["rm", "-r", node.root / "jetstream"], check=True)
-        node.start()
+    fleet.form_cluster()
 
 
 def without_users(text):
@@ -39,11 +36,14 @@ def assert_complains(fleet, host, pattern):
     host.define({"shared": fleet.job(noting()), "local": fleet.job("true", fleet=None)})
     until(lambda: any(re.search(pattern, line, re.I) for line in host.trouble()))
     (line,) = host.trouble()
-    print(line)
     assert "\n" not in line and len(line) < 300
     assert host.run("trigger", "shared").returncode == 1
     host.ctl("trigger", "--wait", "local")
     assert not starts(fleet)
+
+    host.define({"clock": fleet.job("echo >>$OUT/clock", EACH_SECOND, fleet=None)})
+    until(lambda: len(fleet.lines("clock")) > 2)
+    assert (host.root / "daemon.log").read_text().count(line) <= 2
 
 
 @pytest.mark.parametrize("server", ["nats://10.0.0.1:4222", "tls://10.0.0.2:4222", "10.0.0.3:4222"])

@@ -4,7 +4,7 @@ import time
 
 from .audit import faults_of_starts
 from .network import until
-from .scenes import EACH_SECOND, GATE, everywhere, let_pass, noting, open_gate, running, starts
+from .scenes import EACH_SECOND, GATE, everywhere, noting, open_gate, running, starts
 
 
 def test_each_due_time_starts_once_and_all_hosts_take_some(fleet):
@@ -65,15 +65,17 @@ def test_a_drained_host_takes_nothing_and_the_others_go_on(fleet):
     until(lambda: "a" in {start.host for start in starts(fleet)})
 
 
-def test_losing_an_idle_host_costs_no_due_time(fleet):
+def test_others_take_the_turns_of_a_dead_host(fleet):
     a, b, c = fleet.start()
-    c.ctl("pause", "--all")
-    fleet.define(clock=fleet.job(noting(), EACH_SECOND, overlap="allow"))
-    let_pass(fleet)
+    jobs = {f"tick-{n}": fleet.job(noting(), EACH_SECOND, overlap="allow") for n in range(10)}
+    fleet.define(**jobs)
+    until(lambda: "c" in {start.host for start in starts(fleet)})
 
     c.power_off()
-    since = int(time.time()) + 1
-    until(lambda: {start.due for start in starts(fleet)} >= set(range(since, since + 4)))
+    # It may have claimed the very next one.
+    since = int(time.time()) + 2
+    expected = {(job, due, 1) for job in jobs for due in range(since, since + 3)}
+    until(lambda: {start.key for start in starts(fleet)} >= expected)
 
 
 def test_hosts_are_listed_and_differing_definitions_reported(fleet):

@@ -96,7 +96,6 @@ def test_no_due_time_runs_twice_or_goes_unaccounted_for(fleet, client, record_pr
             print(f"{local(time.time())} {lane}: mended")
             mend.pop(lane)()
     time.sleep(max(0, dues.stop - time.time()))
-    fleet.settle()
 
     def audit():
         histories = {host.name: host.rows() for host in hosts}
@@ -117,4 +116,5 @@ def test_no_due_time_runs_twice_or_goes_unaccounted_for(fleet, client, record_pr
     # A fleet that starts nothing would pass all else.
     assert ran > JOBS * SECONDS / 4
     assert {start.host for start in starts} == set("abcd")
+    fleet.settle()
     assert all(host.daemon.poll() is None and host.bridge.poll() is None for host in hosts)
