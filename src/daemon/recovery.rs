@@ -163,14 +163,14 @@ impl Daemon {
             .filter(|id| runs.iter().all(|run| run.id != *id))
             .for_each(|id| self.drop_lease(id));
         runs.extend(inherited.ended.extract_if(.., is_shared));
-        inherited.jobs.retain(|job| !job.is_shared());
 
         going
             .into_iter()
             .for_each(|(run, record)| self.adopt(run, record));
         self.store.write(writes);
         self.decide_for_all(|engines, now| {
-            engines.start_sharing(now, &mut jobs, runs);
+            engines.start_sharing(now, &mut jobs, &inherited.jobs, runs);
+            inherited.jobs.retain(|job| !job.is_shared());
             engines.local.start(now, inherited, jobs);
         });
     }

@@ -276,6 +276,19 @@ impl Daemon {
             status = record.status();
         }
 
+        let has_died = status
+            .ending
+            .as_ref()
+            .is_none_or(|ending| ending.exit_code.is_none() && ending.stopped_by.is_none());
+        if let Some(lease) = spec
+            .lease
+            .as_ref()
+            .filter(|_| spec.is_relay && status.started.is_some() && has_died)
+        {
+            // Its worker takes this long to find out.
+            sleep(lease.notice).await;
+        }
+
         let run = self.runs.borrow_mut().get_mut(&id).map(|live| {
             live.lingering = status
                 .ending

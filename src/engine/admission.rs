@@ -126,7 +126,7 @@ impl JobView<'_> {
             .more
             .stray
             .as_ref()
-            .filter(|stray| now < stray.until)
+            .filter(|stray| now < stray.until && self.job.settings().overlap != Overlap::Allow)
     }
 
     /// Runs that catch up are bounded on their own, and never keep a later run from being taken on.

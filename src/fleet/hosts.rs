@@ -12,12 +12,9 @@ use tokio::time::timeout;
 
 use super::nats::{self, Stream, found, place_of, text_of, unanswered};
 use super::session::Session;
-use crate::job::{Presence, RunId};
+use crate::job::{MAX_SKEW, Presence, RunId};
 use crate::protocol::bridge::News;
 use crate::schedule::Span;
-
-/// A host whose clock is further ahead would use up due times that the others then have to wait out.
-const MAX_SKEW: Duration = Duration::from_secs(300);
 
 /// What each host last said, by its number. It is kept over a cut, so that not all is fetched again.
 #[derive(Default)]

@@ -56,10 +56,11 @@ impl Server {
         let (mut questions, mut ticket) = (self.questions.lock().await, 0);
         while let Some(question) = questions.next().await {
             ticket += 1;
-            let news = match serde_json::from_slice(&question.payload)
-                .ok()
-                .zip(question.reply)
-            {
+            let news = match serde_json::from_slice(&question.payload).ok().zip(
+                question
+                    .reply
+                    .filter(|asker| asker.starts_with(nats::INBOX)),
+            ) {
                 Some((wanted, asker)) => {
                     self.askers.borrow_mut().insert(ticket, asker);
                     News::Wanted(ticket, wanted)

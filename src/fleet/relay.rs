@@ -7,6 +7,7 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use async_nats::Subject;
 use futures_util::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -180,7 +181,10 @@ pub async fn run(layout: &Layout) -> Result<ExitCode, String> {
         let _ = output
             .write_all(printed.as_bytes())
             .and_then(|()| output.flush());
-        if let Some(worker) = report.reply {
+        // With this host's rights, an answer could reach what the worker itself may not.
+        let is_harmless =
+            |inbox: &Subject| !inbox.starts_with('$') && !inbox.starts_with("cronward.");
+        if let Some(worker) = report.reply.filter(is_harmless) {
             let _ = nats.client.publish(worker, answer.to_string().into()).await;
         }
     }

@@ -1,6 +1,6 @@
 //! The keys of a job that several hosts share, and what those hosts have to agree on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +12,8 @@ use super::values::{choice, read_with, string};
 use super::{Change, Flow, Job, JobName, JobState, MAX_NAME, Run, RunId};
 use crate::schedule::{Calendar, Span, Timestamp};
 
+/// A host whose clock is further from NATS's takes no part.
+pub const MAX_SKEW: Duration = Duration::from_secs(300);
 const SHORTEST_LEASE: Span = Span::secs(2);
 const LONGEST_LEASE: Span = Span::secs(86_400);
 
@@ -136,6 +138,9 @@ pub struct Lease {
     pub fence: Fence,
     /// Why its holder is to end it.
     pub cancel: Option<String>,
+    /// How it has ended, if its host no longer has all that is needed to decide what follows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<Box<Run>>,
 }
 
 impl Lease {
@@ -143,8 +148,8 @@ impl Lease {
     pub fn allows(&self, time: Timestamp) -> Duration {
         let spared = match self.fence {
             Fence::BeforeLeaseEnds => Duration::ZERO,
-            // Other hosts' clocks may be ahead by this much.
-            Fence::At(until) => (until - self.lasts.whole()).since(time),
+            // This clock may be behind NATS's, and another ahead of it.
+            Fence::At(until) => (until - self.lasts.whole() - 2 * MAX_SKEW).since(time),
             Fence::Never => Duration::from_secs(u32::MAX.into()),
         };
         spared.max(self.lasts.fenced_after())
@@ -216,9 +221,12 @@ pub struct Presence {
     pub interval: Span,
     /// Its jobs, by their ledgers.
     pub ledgers: Arc<BTreeMap<JobName, BTreeMap<JobName, Digest>>>,
+    /// Those of them that have `enabled = false`.
+    #[serde(default)]
+    pub off: BTreeSet<JobName>,
 }
 
-/// A run that was given up as lost, and whose keeper lets it go on.
+/// A run that may be going though the engine does not have it, such as one that was given up as lost.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stray {
     pub run: RunId,
@@ -229,7 +237,7 @@ pub struct Stray {
 impl std::fmt::Display for Stray {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let (run, host, until) = (self.run, &self.host, self.until.whole_second());
-        write!(f, "the lost run {run} may be going on {host} until {until}")
+        write!(f, "run {run} may still be on {host}, until {until} at most")
     }
 }
 

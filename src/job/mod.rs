@@ -26,7 +26,8 @@ pub use cron::{CronLine, Dialect};
 pub use definitions::{Definition, Definitions, Packed};
 pub use diagnostic::{Diagnostic, Excerpt, Severity};
 pub use fleet::{
-    Digest, Fence, Lease, LeaseTime, LedgerCopy, Life, Page, Presence, SharedState, Stray, Worker,
+    Digest, Fence, Lease, LeaseTime, LedgerCopy, Life, MAX_SKEW, Page, Presence, SharedState,
+    Stray, Worker,
 };
 pub use name::{JobName, MAX_NAME, check_name};
 pub use policy::{After, Backoff, CatchUp, Count, OnResume, Retry};

@@ -61,7 +61,9 @@ impl Daemon {
             }
             let turn = timeout_at(deadline, self.fleet.answered.notified()).await;
             if turn.is_err() || Instant::now() >= deadline {
-                return Err(refused("NATS is too busy".into()));
+                return Err(refused(
+                    "NATS is too busy, or this host is still catching up with it".into(),
+                ));
             }
         }
     }

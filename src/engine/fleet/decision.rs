@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, REST};
 use super::turns::LEAD;
 use super::{Host, Ticket, member, page};
 use crate::engine::{Action, Engine, Now, key};
@@ -65,7 +65,7 @@ impl Ledger {
         engine.capacity =
             local.capacity_for(self.members.iter().map(|member| &member.job), takes_part);
         // It would cancel the waiting runs of jobs that it does not know.
-        engine.stopping = self.members.is_empty() || self.lacked_step(now, host).is_some();
+        engine.stopping = !self.is_competent(now, host);
         self.copy
             .state
             .waiting
@@ -73,6 +73,9 @@ impl Ledger {
             .for_each(|run| engine.queue.job_changed(&run.job));
 
         self.settle_leases(now, host, &mut engine);
+        for member in &self.members {
+            engine.wait_for_former_runs(now, &member.job, local, &host.name);
+        }
         if takes_part {
             engine.catch_up_with(now);
             engine.start_early(now, LEAD.saturating_sub(self.delay(now, host)));
@@ -97,6 +100,11 @@ impl Ledger {
         };
         if is_news {
             (offer.text, offer.ticket) = (page::write(&page), ticket);
+            if page::read(&offer.text, &self.name, self.copy.page).is_err() {
+                self.fault = Some("its state is out of bounds".into());
+                self.rests_until = now.uptime + 4 * REST;
+                return (result, decided);
+            }
             decided.offer = Some(Arc::clone(&offer.text));
             self.offers.push(offer);
             self.offered = Some(now.uptime);
@@ -108,6 +116,15 @@ impl Ledger {
             (self.looked, self.prompt) = (Some(now.wall), engine.queue.next_look());
         }
         (result, decided)
+    }
+
+    fn hands_on_results(&self, now: Now, host: &Host) -> bool {
+        !self.is_competent(now, host)
+            && host
+                .roster
+                .sharers(now, host.life, &self.name)
+                .next()
+                .is_some()
     }
 
     /// Tells the engine of the runs that have ended here, and of those that nobody has.
@@ -122,6 +139,7 @@ impl Ledger {
                 .get(&key(run))
                 .filter(|leased| leased.host == run.host)
             {
+                Some(_) if self.hands_on_results(now, host) => {}
                 Some(_) => engine.finish(now, run.clone()),
                 None => engine.finish_late(
                     now,
@@ -139,9 +157,13 @@ impl Ledger {
             .iter()
             .filter(|lease| !self.here.contains_key(&lease.run.id))
         {
-            if lease.holder == host.life {
+            if let Some(result) = &lease.result {
+                if !engine.stopping {
+                    engine.finish(now, Run::clone(result));
+                }
+            } else if lease.holder == host.life {
                 engine.give_back(now, lease);
-            } else if self.has_run_out(now, lease) && !self.members.is_empty() {
+            } else if self.has_run_out(now, lease) && !engine.stopping {
                 engine.give_up(now, lease);
             }
         }
@@ -185,6 +207,7 @@ impl Ledger {
                         lasts: job.settings().lease,
                         fence: engine.fence(now, &run),
                         cancel: None,
+                        result: None,
                     };
                     leases.insert(run.id, lease);
                     offer.starts.push((run, job));
@@ -216,6 +239,12 @@ impl Ledger {
             .collect();
         page.renews = own.iter().any(|lease| is_due(lease));
         for lease in &mut own {
+            lease.result = self
+                .here
+                .get(&lease.run.id)
+                .filter(|run| run.outcome != Outcome::Running)
+                .cloned()
+                .map(Box::new);
             // The keeper may not hear of this renewal, and still go by the last.
             (lease.renewed, lease.fence) =
                 (page.number, lease.fence.max(engine.fence(now, &lease.run)));

@@ -6,7 +6,7 @@ use super::Engines;
 use super::ledger::Ledger;
 use super::member::{Member, Past};
 use crate::engine::{Action, Engine, JobView, Now};
-use crate::job::{Job, JobName, LedgerCopy, Outcome, Run, RunId};
+use crate::job::{Job, JobName, LedgerCopy, Outcome, Run, RunId, Stray};
 
 /// Two sorted series as one.
 fn merged<T, K: Ord>(
@@ -57,11 +57,13 @@ impl Engines {
             self.local.note(now, Some(name), "removed", None);
             changed = true;
         }
-        for name in jobs.iter().map(Job::name) {
-            if let Some(past) = pasts.get(name).filter(|_| self.local.job(name).is_none()) {
-                self.local.update(name, |state| past.restore(state));
-            }
-            changed |= members.remove(name).is_some();
+        for name in jobs
+            .iter()
+            .map(Job::name)
+            .filter(|name| members.remove(*name).is_some())
+        {
+            self.take_back(now, name);
+            changed = true;
         }
 
         for job in shared {
@@ -85,6 +87,30 @@ impl Engines {
         }
         self.regroup(now, &members);
         changed
+    }
+
+    /// For a job that was a fleet job on this host, and is about to be loaded as its own.
+    fn take_back(&mut self, now: Now, name: &JobName) {
+        let usual = self.shared.get(name).map(|ledger| &self.ledgers[ledger]);
+        let Some(ledger) = usual
+            .into_iter()
+            .chain(self.ledgers.values())
+            .find(|ledger| ledger.knows(name))
+        else {
+            return;
+        };
+        let past = ledger
+            .view
+            .slots
+            .get(name)
+            .map(|slot| Past::of(&slot.state))
+            .unwrap_or_default();
+        let going = ledger.going_here().find(|run| run.job == *name);
+        let stray = going.map(|run| Stray::of(run, run.host.clone().unwrap_or_default(), now));
+        self.local.update(name, |state| {
+            past.restore(state);
+            state.more.stray = stray;
+        });
     }
 
     fn regroup(&mut self, now: Now, members: &BTreeMap<JobName, Member>) {
@@ -115,10 +141,19 @@ impl Engines {
         self.is_announced = false;
     }
 
-    /// As [`Self::share`], when the daemon starts. `runs` are those that the last one left going, or ended and not reported.
-    pub fn start_sharing(&mut self, now: Now, jobs: &mut Vec<Job>, runs: Vec<Run>) {
+    /// As [`Self::share`], when the daemon starts. `former` are the last one's jobs, if any has changed, and `runs`
+    /// those that it left going, or ended and not reported.
+    pub fn start_sharing(&mut self, now: Now, jobs: &mut Vec<Job>, former: &[Job], runs: Vec<Run>) {
         // A ledger with no job here is kept only for its runs, and one that was not stored comes with its job.
         let unplaced = Vec::from_iter(runs.into_iter().filter_map(|run| self.place(now, run)));
+        let were_shared =
+            BTreeSet::from_iter(former.iter().filter(|job| job.is_shared()).map(Job::name));
+        for job in jobs
+            .iter()
+            .filter(|job| !job.is_shared() && were_shared.contains(job.name()))
+        {
+            self.take_back(now, job.name());
+        }
         self.share(now, jobs, &[]);
         for run in unplaced {
             match run.outcome {

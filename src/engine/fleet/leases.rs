@@ -1,12 +1,24 @@
 //! What the engine does only for a fleet: claiming ahead, fencing, and runs whose host is out of reach.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::{Action, Engine, Now, key, retry};
-use crate::job::{Fence, Job, Lease, Outcome, Overlap, Run, Stray};
+use crate::engine::{Action, Engine, Now, key, of_job, retry};
+use crate::job::{Fence, Job, JobName, Lease, MAX_SKEW, Outcome, Overlap, Run, RunId, Stray};
 
 /// The longest that a run may go on after its lease.
 const LONGEST_SPARING: Duration = Duration::from_secs(86_400);
+impl Stray {
+    /// For a run that began before its job joined a fleet, or before it left one.
+    pub(super) fn of(run: &Run, host: Arc<str>, now: Now) -> Self {
+        Self {
+            run: run.id,
+            host,
+            until: now.wall + LONGEST_SPARING,
+        }
+    }
+}
+
 impl Job {
     /// Whether its keeper has to hold the run to its lease: another copy could start, and must not.
     pub fn is_fenced(&self, run: &Run) -> bool {
@@ -39,12 +51,44 @@ impl Engine {
             .agenda
             .first()
             .map(|(due, _)| (*due).min(now.wall + LONGEST_SPARING));
-        match next_due
-            .filter(|due| !is_wanted && *due > now.wall + 2 * view.job.settings().lease.whole())
-        {
+        match next_due.filter(|due| {
+            !is_wanted && *due > now.wall + 2 * (view.job.settings().lease.whole() + MAX_SKEW)
+        }) {
             _ if !view.job.is_fenced(run) => Fence::Never,
             Some(due) => Fence::At(due),
             None => Fence::BeforeLeaseEnds,
+        }
+    }
+
+    pub(super) fn forget_stray(&mut self, name: &JobName, id: RunId) {
+        if self
+            .slots
+            .get(name)
+            .and_then(|slot| slot.state.more.stray.as_ref())
+            .is_some_and(|stray| stray.run == id)
+        {
+            self.update(name, |state| state.more.stray = None);
+            self.plan(name);
+        }
+    }
+
+    /// Has a fleet job wait for the runs that `local` began while the job was its own.
+    pub(super) fn wait_for_former_runs(
+        &mut self,
+        now: Now,
+        job: &Job,
+        local: &Self,
+        host: &Arc<str>,
+    ) {
+        let (name, going) = (job.name(), of_job(&local.running, job.name()).next());
+        match (self.slots[name].state.more.stray.as_ref(), going) {
+            (None, Some(run)) => self.update(name, |state| {
+                state.more.stray = Some(Stray::of(run, Arc::clone(host), now))
+            }),
+            (Some(stray), None) if stray.host == *host && !stray.run.is_shared() => {
+                self.forget_stray(name, stray.run)
+            }
+            _ => {}
         }
     }
 
@@ -84,8 +128,8 @@ impl Engine {
             },
             ..run
         };
+        self.forget_stray(&run.job, run.id);
         self.update(&run.job, |state| {
-            state.more.stray.take_if(|stray| stray.run == run.id);
             if let Some(last) = state.last.as_mut().filter(|last| last.id == run.id) {
                 (last.outcome, last.exit_code, last.reason) =
                     (run.outcome, run.exit_code, run.reason.clone());

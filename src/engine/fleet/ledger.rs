@@ -13,7 +13,7 @@ use crate::job::{Digest, Job, JobName, Lease, LedgerCopy, Outcome, Run, RunId};
 use crate::schedule::Timestamp;
 
 /// How long after an offer that came to nothing the next is made.
-const REST: Duration = Duration::from_millis(250);
+pub(super) const REST: Duration = Duration::from_millis(250);
 /// Of such offers, so many are remembered in case they turn up.
 const MAX_OFFERS: usize = 16;
 
@@ -37,7 +37,7 @@ pub(super) struct Ledger {
     pub prompt: Option<Timestamp>,
     /// The last look that found nothing to do.
     pub looked: Option<Timestamp>,
-    rests_until: Duration,
+    pub rests_until: Duration,
     /// Its newest page is in a format that this release does not know.
     pub is_ahead: bool,
     /// Why the last offer came to nothing.
@@ -170,19 +170,31 @@ impl Ledger {
         self.members.is_empty() && self.here.is_empty()
     }
 
-    /// A job that another host has in this workflow and this one has not, and that host.
-    pub fn lacked_step<'a>(&self, now: Now, host: &'a Host) -> Option<(&'a JobName, &'a str)> {
+    /// A job of the ledger that another host can run and this one cannot, and that host. Of hosts that
+    /// differ so, only those with the most take part, or steps would be dropped and runs cancelled.
+    pub fn lacked_step<'a>(&'a self, now: Now, host: &'a Host) -> Option<(&'a JobName, &'a str)> {
+        let enabled = self
+            .members
+            .iter()
+            .filter(|member| member.job.settings().enabled);
+        let ours = Vec::from_iter(enabled.map(|member| member.job.name()));
         host.roster
             .sharers(now, host.life, &self.name)
             .find_map(|(peer, jobs)| {
-                let has_ours = jobs.len() > self.members.len()
-                    && self
-                        .members
-                        .iter()
-                        .all(|member| jobs.contains_key(member.job.name()));
-                let mut lacked = jobs.keys().filter(|name| self.definition(name).is_none());
-                Some((has_ours.then(|| lacked.next())??, &*peer.name))
+                let theirs = jobs.keys().filter(|name| !peer.off.contains(*name));
+                let order = theirs
+                    .clone()
+                    .count()
+                    .cmp(&ours.len())
+                    .then_with(|| theirs.clone().cmp(ours.iter().copied()));
+                let mut lacked = theirs.filter(|name| ours.binary_search(name).is_err());
+                Some((order.is_gt().then(|| lacked.next())??, &*peer.name))
             })
+    }
+
+    /// Whether this host has all that it takes to decide what follows from a result.
+    pub fn is_competent(&self, now: Now, host: &Host) -> bool {
+        !self.members.is_empty() && self.lacked_step(now, host).is_none()
     }
 
     pub fn trouble(&self, now: Now, host: &Host) -> Option<String> {
@@ -190,24 +202,25 @@ impl Ledger {
             .fault
             .as_ref()
             .map(|fault| format!("nothing can be decided about {}: {fault}", self.name));
-        self.obstacle(now, host).or(fault)
+        let is_wanted = self
+            .members
+            .iter()
+            .any(|member| member.job.settings().enabled);
+        self.obstacle(now, host).filter(|_| is_wanted).or(fault)
     }
 
     /// Why this host must not decide anything new.
     pub fn obstacle(&self, now: Now, host: &Host) -> Option<String> {
         let name = &self.name;
-        match self
-            .lacked_step(now, host)
-            .filter(|_| !self.members.is_empty())
-        {
-            _ if self.is_ahead => Some(format!(
-                "a later release has taken over {name}, so this host leaves it alone"
-            )),
-            Some((step, host)) => Some(format!(
-                "this host lacks `{step}`, which {host} has, and so takes no part in the workflow of {name}"
-            )),
-            None => None,
+        if self.is_ahead {
+            return Some(format!(
+                "a later release has taken over {name}; upgrade this host"
+            ));
         }
+        let (step, other) = self.lacked_step(now, host)?;
+        Some(format!(
+            "`{step}` is in force on {other} and not here, so this host takes no part in {name}"
+        ))
     }
 
     /// Returns the last message that was read. Leases count anew, since their holders may have been cut off too.
@@ -256,7 +269,7 @@ impl Ledger {
 
     /// Whether this host may start its runs, and settle its due times.
     pub fn takes_part(&self, now: Now, host: &Host) -> bool {
-        host.is_taking && !self.members.is_empty() && self.lacked_step(now, host).is_none()
+        host.is_taking && self.is_competent(now, host)
     }
 
     /// How long this host lets the others go first.
@@ -276,13 +289,14 @@ impl Ledger {
         let of_lease = |lease: &Lease| {
             let renewed = self.renewals.get(&lease.run.id);
             match self.here.contains_key(&lease.run.id) {
+                _ if lease.result.is_some() => None,
                 true => {
                     Some(at(renewed.map_or(Duration::ZERO, |time| {
                         *time + lease.lasts.renewed_after()
                     })))
                 }
                 false if lease.holder == host.life => Some(now.wall),
-                false if self.members.is_empty() => None,
+                false if !self.is_competent(now, host) => None,
                 false => renewed.map(|time| at(*time + lease.lasts.whole() + delay)),
             }
         };

@@ -69,8 +69,8 @@ pub struct Engines {
     wakes: BTreeSet<(Timestamp, JobName)>,
     /// The ledgers that wait for NATS.
     busy: BTreeSet<JobName>,
-    /// Until all have been read once, the last daemon may have made ids that this one does not know of.
-    has_read_all: bool,
+    /// Until these have been read, the last daemon may have made ids that this one does not know of.
+    unread: BTreeSet<JobName>,
     /// The first run of each ledger that waits only for room here.
     line: BTreeMap<JobName, (Reverse<i32>, RunId, Job)>,
     announced: Option<Presence>,
@@ -102,6 +102,7 @@ impl Engines {
         let ledger =
             |(name, copy): (JobName, _)| (name.clone(), Ledger::new(name, copy, local.last_look));
         Self {
+            unread: copies.keys().cloned().collect(),
             ledgers: copies.into_iter().map(ledger).collect(),
             local,
             shared: BTreeMap::new(),
@@ -111,7 +112,7 @@ impl Engines {
             },
             wakes: BTreeSet::new(),
             busy: BTreeSet::new(),
-            has_read_all: false,
+
             line: BTreeMap::new(),
             announced: None,
             is_announced: false,
@@ -144,7 +145,6 @@ impl Engines {
         for name in Vec::from_iter(self.ledgers.keys().cloned()) {
             self.follow(now, &name);
         }
-        self.has_read_all |= self.busy.is_empty();
     }
 
     pub fn disconnect(&mut self, now: Now) {
@@ -179,6 +179,8 @@ impl Engines {
         });
         // It may have been left a moment ago.
         let highest = read.unwrap_or(Ok(RunId(0)))?;
+        // Whatever NATS says, half of all ids stay free.
+        let highest = highest.min(RunId(RunId::OF_A_FLEET.end / 2));
         self.local.next_run = self.local.next_run.max(RunId(highest.0 + 1).local());
         Ok(())
     }
@@ -194,7 +196,7 @@ impl Engines {
         if let Some(took) = took.flatten().filter(|_| fault.is_none()) {
             self.host.round_trip = (self.host.round_trip * 15 + took) / 16;
         }
-        self.has_read_all |= self.busy.is_empty();
+        self.unread.remove(name);
     }
 
     /// Takes in what a host said of itself `age` ago.
@@ -214,8 +216,13 @@ impl Engines {
     /// A run on this host has ended, as `run` says.
     pub fn finish(&mut self, now: Now, run: Run) {
         if run.host.is_none() {
+            // If the job has become a fleet job meanwhile, its ledger has been waiting for this.
+            if let Some(name) = self.shared.get(&run.job).cloned() {
+                self.with_ledger(now, &name, |ledger, _, _| ledger.look_again(now));
+            }
             return self.local.finish(now, run);
         }
+        self.local.forget_stray(&run.job, run.id);
         if let Some(run) = self.place(now, run) {
             self.local.actions.push(if run.outcome.is_final() {
                 Action::Record(run)

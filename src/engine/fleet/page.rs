@@ -76,8 +76,16 @@ fn is_sound(page: &Page) -> bool {
         ..
     } = &page.state;
     let is_row = |run: &Run| is_sound_run(run) && jobs.contains_key(&run.job);
-    let is_leased =
-        |Lease { run, .. }: &Lease| run.outcome == Outcome::Running && run.host.is_some();
+    let is_leased = |Lease { run, result, .. }: &Lease| {
+        let is_its_own = |result: &Run| {
+            is_row(result)
+                && (result.id, &result.job) == (run.id, &run.job)
+                && result.outcome != Outcome::Running
+        };
+        run.outcome == Outcome::Running
+            && run.host.is_some()
+            && result.as_deref().is_none_or(is_its_own)
+    };
     let mut ids = BTreeSet::new();
     page.number < MOST
         && jobs
@@ -177,12 +185,13 @@ pub(super) fn is_news(page: &Page, before: &SharedState) -> bool {
         Vec::from_iter(state.waiting.iter().map(|run| (run.id, run.not_before)))
     };
     let running = |state: &SharedState| {
-        Vec::from_iter(
-            state
-                .running
-                .iter()
-                .map(|lease| (lease.run.clone(), lease.cancel.clone())),
-        )
+        Vec::from_iter(state.running.iter().map(|lease| {
+            (
+                lease.run.clone(),
+                lease.cancel.clone(),
+                lease.result.is_some(),
+            )
+        }))
     };
     let after = &page.state;
     page.renews

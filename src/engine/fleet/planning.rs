@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ledger::Ledger;
-use super::{Duty, Engines, Host, Ticket};
+use super::{Duty, Engines, Host, Ticket, Verdict};
 use crate::engine::{Action, Engine, Now};
 use crate::job::{JobName, Presence, RunId};
 use crate::schedule::Timestamp;
@@ -16,7 +16,7 @@ const ID_EPOCH: Timestamp = Timestamp::from_secs(1_767_225_600);
 
 impl Engines {
     pub(super) fn may_decide(&self) -> bool {
-        self.is_connected() && self.has_read_all
+        self.is_connected() && self.unread.is_empty()
     }
 
     pub(super) fn decide<T>(
@@ -38,6 +38,7 @@ impl Engines {
 
         let (result, outcome) =
             ledger.decide(now, &self.host, &self.local, first_id, ticket, request);
+        let ledger_fault = ledger.fault.clone().filter(|_| outcome.offer.is_none());
         if let Some(text) = outcome.offer {
             self.local
                 .actions
@@ -46,6 +47,11 @@ impl Engines {
             self.local.next_run = RunId(outcome.next_id.0 - self.host.number?);
             (0..outcome.starts).for_each(|_| self.local.capacity.count_start(now, None));
             self.busy.insert(name.clone());
+        }
+        if let Some((ticket, why)) = ticket.zip(ledger_fault) {
+            self.local
+                .actions
+                .push(Duty::Answer(ticket, Verdict::Unconfirmed(why)).into());
         }
         self.line.remove(name);
         self.line
@@ -90,6 +96,7 @@ impl Engines {
             let open = ledger.copy.state.active().map(|run| Action::Abort(run.id));
             self.local.actions.extend(open);
             self.ledgers.remove(name);
+            self.unread.remove(name);
             self.line.remove(name);
             self.local.actions.extend(
                 [Duty::Leave(name.clone()), Duty::Store(name.clone(), None)].map(Action::from),
@@ -161,6 +168,15 @@ impl Engines {
             is_taking: self.host.is_taking,
             interval: self.host.roster.interval(self.shared.len()),
             ledgers: Arc::new(ledgers.filter(|(_, jobs)| !jobs.is_empty()).collect()),
+            off: self
+                .shared
+                .keys()
+                .filter(|name| {
+                    self.job(name)
+                        .is_some_and(|view| !view.job.settings().enabled)
+                })
+                .cloned()
+                .collect(),
         }
     }
 

@@ -20,7 +20,12 @@ impl Ledger {
         text: &str,
         actions: &mut Vec<Action>,
     ) -> Result<RunId, String> {
-        let read = page::read(text, &self.name, self.copy.page);
+        let read = page::read(text, &self.name, self.copy.page).map_err(|fault| match fault {
+            Fault::Ahead if !host.roster.has_other_releases() => {
+                Fault::Bad("its format is unknown".into())
+            }
+            fault => fault,
+        });
         let taken = self
             .offers
             .extract_if(.., |offer| read.is_ok() && *offer.text == *text)
@@ -70,7 +75,13 @@ impl Ledger {
             .members
             .iter()
             .any(|member| member.is_newer_than(now, &page.state));
-        self.prompt = (is_unfitted || !page.state.waiting.is_empty()).then_some(now.wall);
+        let has_results = page
+            .state
+            .running
+            .iter()
+            .any(|lease| lease.result.is_some());
+        self.prompt =
+            (is_unfitted || has_results || !page.state.waiting.is_empty()).then_some(now.wall);
         self.copy = LedgerCopy {
             sequence,
             page: page.number,
@@ -139,6 +150,22 @@ impl Ledger {
                 (false, true) => Duty::Mirror(Box::new(run.clone())).into(),
                 (false, false) => continue,
             });
+        }
+
+        for result in page
+            .state
+            .running
+            .iter()
+            .filter_map(|lease| lease.result.as_deref())
+        {
+            actions.extend(
+                self.here
+                    .remove(&result.id)
+                    .map(|own| match own.outcome.is_final() {
+                        true => Action::Record(own),
+                        false => Action::Abort(own.id),
+                    }),
+            );
         }
 
         let rows = page

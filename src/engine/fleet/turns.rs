@@ -81,6 +81,12 @@ impl Roster {
         self.peers.values()
     }
 
+    /// Even among the dead: their decisions stand.
+    pub(super) fn has_other_releases(&self) -> bool {
+        self.peers()
+            .any(|peer| peer.presence.version != env!("CARGO_PKG_VERSION"))
+    }
+
     /// How often a host says that it is there. Each hears of about three hosts a second, or of 1,000 jobs.
     pub(super) fn interval(&self, jobs: usize) -> Span {
         let seconds = (self.alive / 3).max(self.alive * jobs / 1000).max(2);

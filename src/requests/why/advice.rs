@@ -74,7 +74,7 @@ const STEPS: [(&str, &str); 19] = [
         "`cronctl fleet` shows which hosts are up and not drained",
     ),
     (
-        "the lost run",
+        "may still be on",
         "make sure that it has ended there; `cronctl trigger --force JOB` then runs it",
     ),
 ];

@@ -9,8 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{at, job, span};
-use crate::engine::{Action, Duty, Engine, Engines, Now, Ticket, Verdict};
-use crate::job::{Job, JobName, LedgerCopy, Life, Notification, Outcome, Presence, Run, RunId};
+use crate::engine::{Action, Duty, Engine, Engines, Inherited, Now, Ticket, Verdict};
+use crate::job::{
+    Job, JobName, JobState, LedgerCopy, Life, Notification, Outcome, Presence, Run, RunId,
+};
 use crate::schedule::Timestamp;
 
 const STEP: Duration = Duration::from_millis(10);
@@ -48,6 +50,7 @@ struct Host {
     /// As a new daemon would find them.
     records: BTreeMap<RunId, Run>,
     copies: BTreeMap<JobName, LedgerCopy>,
+    states: BTreeMap<JobName, JobState>,
     rows: BTreeMap<RunId, Run>,
     notes: Vec<String>,
 }
@@ -120,16 +123,19 @@ impl World {
             .chain(host.records.keys())
             .max()
             .map_or(0, |id| id.0);
+        let mut jobs = host.jobs.clone();
         let mut engines = Engines::new(
-            Engine::new(now, [], RunId(last_run + 1)),
+            Engine::new(now, host.states.clone(), RunId(last_run + 1)),
             host.life,
             host.copies.clone(),
         );
         engines.start_sharing(
             now,
-            &mut host.jobs.clone(),
+            &mut jobs,
+            &[],
             host.records.values().cloned().collect(),
         );
+        engines.local.start(now, Inherited::default(), jobs);
         engines.attach(format!("host{index}").into());
         host.engines = Some(engines);
         if !host.is_cut_off {
@@ -250,6 +256,7 @@ impl World {
                 host.rows
                     .retain(|_, run| run.id != id || run.outcome.is_final());
             }
+            Action::Save(name, Some(state)) => drop(host.states.insert(name, state)),
             Action::Notify(notification) => self.told.push(*notification),
             Action::Note(change) => host.notes.push(change.what),
             Action::Fleet(Duty::Follow(ledger, after)) => {

@@ -90,12 +90,62 @@ fn what_is_malformed_replayed_or_misplaced_is_refused_and_the_job_goes_on() {
 }
 
 #[test]
-fn a_page_of_a_later_format_is_never_written_over() {
-    let mut world = World::new(&[shared("a", "@every 1s", "")]);
-    let later = json!({ "format": 2, "ledger": "a", "number": 2 }).to_string();
-    world.ledgers.get_mut("a").unwrap().push(later.into());
+fn a_page_of_a_later_format_is_written_over_only_if_no_host_could_have_written_it() {
+    for (version, starts) in [(env!("CARGO_PKG_VERSION"), 3), ("99.0.0", 0)] {
+        let mut world = World::new(&[shared("a", "@every 1s", "")]);
+        let other = Presence {
+            version: version.into(),
+            ..world.hosts[0].presence.clone().unwrap()
+        };
+        for host in 0..3 {
+            world.decide(host, |engines, now| {
+                engines
+                    .greet(now, 9, &json!(other).to_string(), span("1d"))
+                    .unwrap()
+            });
+        }
+        let later = json!({ "format": 2, "ledger": "a", "number": 2 }).to_string();
+        world.ledgers.get_mut("a").unwrap().push(later.into());
+        world.pass(span("3s"));
+        assert_eq!((world.refused.len(), world.processes.len()), (3, starts));
+        assert_eq!(
+            world.hosts[0]
+                .engines
+                .as_ref()
+                .unwrap()
+                .troubles(world.now(0))
+                .is_empty(),
+            starts > 0
+        );
+    }
+}
+
+/// Adds a page to the ledger of `a` that is the last one but for `change`.
+fn forge(world: &mut World, change: impl FnOnce(&mut Value)) {
+    let mut page: Value = serde_json::from_str(world.ledgers["a"].last().unwrap()).unwrap();
+    page["number"] = (page["number"].as_u64().unwrap() + 1).into();
+    change(&mut page);
+    world
+        .ledgers
+        .get_mut("a")
+        .unwrap()
+        .push(page.to_string().into());
+}
+
+#[test]
+fn a_page_with_numbers_at_their_limits_harms_no_other_job_and_starts_no_flood() {
+    let mut world = World::new(&[shared("a", "@every 1s", ""), shared("b", "@every 1s", "")]);
+    world.pass(span("1s"));
+    forge(&mut world, |page| {
+        page["number"] = ((1u64 << 52) - 1).into();
+        page["state"]["jobs"]["a"]["last"]["id"] = ((1u64 << 52) - 1).into();
+    });
+    let pages = world.ledgers["a"].len();
     world.pass(span("3s"));
-    assert_eq!((world.ledgers["a"].len(), world.processes.len()), (2, 0));
+    assert_eq!(
+        (world.ledgers["a"].len(), world.processes.len()),
+        (pages, 2 + 3)
+    );
     assert_eq!(
         world.hosts[0]
             .engines
@@ -104,6 +154,28 @@ fn a_page_of_a_later_format_is_never_written_over() {
             .troubles(world.now(0))
             .len(),
         1
+    );
+}
+
+#[test]
+fn a_page_has_no_say_over_a_hosts_own_job() {
+    let mut world = World::new(&[shared("a", "@manual", ""), job("own", "@manual", "")]);
+    forge(&mut world, |page| {
+        page["state"]["jobs"]["own"] = json!({ "more": { "holds": [{}] } })
+    });
+    world.pass(STEP);
+    world.kill_daemon(0);
+    world.start_daemon(0);
+    assert!(world.hosts[0].copies["a"].state.jobs.contains_key("own"));
+    assert_eq!(
+        world.hosts[0]
+            .engines
+            .as_ref()
+            .unwrap()
+            .job("own")
+            .unwrap()
+            .pause(),
+        None
     );
 }
 
@@ -131,7 +203,7 @@ fn no_value_in_a_page_stops_the_engine_or_gives_the_store_what_it_cannot_hold() 
         *page.pointer_mut(pointer).unwrap() = value.clone();
         let mut now = world.now(0);
         let mut engines = Engines::new(Engine::new(now, [], RunId(1)), Life(99), BTreeMap::new());
-        engines.start_sharing(now, &mut world.hosts[0].jobs.clone(), Vec::new());
+        engines.start_sharing(now, &mut world.hosts[0].jobs.clone(), &[], Vec::new());
         engines.attach("lone".into());
         engines.connect(now, 7);
 

@@ -20,7 +20,7 @@ fn jobs() -> Vec<Job> {
             &keys("overlap = 'queue'\ncatch_up = 'all'"),
         ),
         shared("parallel", "@every 1s", &keys("overlap = 'allow'")),
-        shared("spared", "@every 10s", &keys("")),
+        shared("rare", "@every 10s", &keys("")),
         shared("step", "@manual", &keys("after = { retried = 'any' }")),
     ]
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::engine::{EVERY_JOB, Refusal};
-use crate::job::{Event, Limits, Pause};
+use crate::job::{Event, Limits, MAX_SKEW, Pause};
 
 fn trigger(world: &mut World, host: usize, job: &str, force: bool) -> Result<Run, Refusal> {
     world.ask(host, job, |engine, now, name| {
@@ -326,5 +326,80 @@ fn alerts_that_are_decided_together_have_ids_of_their_own() {
     assert_eq!(
         BTreeSet::from_iter(world.told.iter().map(|told| told.id)).len(),
         2
+    );
+}
+
+#[test]
+fn what_follows_from_a_run_is_left_to_others_once_its_host_lacks_the_job() {
+    let jobs = [
+        shared("a", "@manual", "retry = { attempts = 2 }"),
+        shared("b", "@manual", "after = { a = 'success' }"),
+    ];
+    for left in [&[], &jobs[..1]] {
+        let mut world = World::new(&jobs);
+        (world.takes, world.outcome) = (span("2s"), Outcome::Failure);
+        trigger(&mut world, 0, "a", false).unwrap();
+        world.outcome = Outcome::Success;
+        world.define(0, left);
+        world.pass(span("10s"));
+        assert_eq!(world.history(1), ["a failure", "a#2 success", "b success"]);
+        assert!(world.history(0)[0] == "a failure" && world.hosts[0].records.is_empty());
+    }
+}
+
+#[test]
+fn a_job_that_is_switched_off_on_one_host_goes_on_on_the_others() {
+    let keys = "retry = { attempts = 2 }\n";
+    let mut world = World::new(&[shared("a", "@manual", keys)]);
+    world.define(
+        1,
+        &[shared("a", "@manual", &format!("{keys}enabled = false"))],
+    );
+    world.outcome = Outcome::Failure;
+    trigger(&mut world, 0, "a", false).unwrap();
+    world.pass(span("5s"));
+    assert_eq!(world.history(1), ["a failure", "a#2 failure"]);
+    assert!(!runners(&world).contains(&1));
+}
+
+#[test]
+fn a_job_that_joins_or_leaves_the_fleet_waits_for_the_run_that_is_going() {
+    let (own, of_fleet) = ([job("a", "@every 1s", "")], [shared("a", "@every 1s", "")]);
+    for (before, after, others) in [(&own, &of_fleet, &of_fleet[..]), (&of_fleet, &own, &[])] {
+        let mut world = World::new(&[]);
+        world.takes = span("5500ms");
+        world.define(0, before);
+        world.pass(span("1s"));
+        world.define(0, after);
+        (1..3).for_each(|host| world.define(host, others));
+        world.pass(span("6s"));
+        assert_eq!(
+            Vec::from_iter(
+                world
+                    .processes
+                    .iter()
+                    .map(|process| process.run.due.secs() % 60)
+            ),
+            [0, 6]
+        );
+    }
+}
+
+#[test]
+fn a_spared_run_has_ended_before_a_host_whose_clock_is_ahead_starts_the_next() {
+    let mut world = World::new(&[shared("a", "*/15 * * * *", "")]);
+    world.takes = span("1h");
+    world.pass(span("1s"));
+    let (runner, other) = world.runner();
+    world.cut_off(runner);
+    world.hosts[other].ahead = 2 * MAX_SKEW;
+    world.decide(other, |_, _| ());
+    world.pass(span("5m"));
+    let [first, second] = &world.processes[..] else {
+        panic!("{:?}", world.processes)
+    };
+    assert!(
+        span("2m") < first.ends && first.ends < second.began,
+        "{first:?} {second:?}"
     );
 }
