@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -18,7 +17,7 @@ from .network import Machine, Switch, until
 
 PROJECT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", PROJECT / "target"))
-SERVER = os.environ.get("NATS_SERVER", PROJECT / "target/fleet/server/usr/sbin/nats-server")
+SERVER = os.environ.get("NATS_SERVER", PROJECT / "target/fleet/trixie/usr/sbin/nats-server")
 NOBODY = 65534
 
 
@@ -51,15 +50,17 @@ def kill(process: "subprocess.Popen[str]") -> None:
 class Node(Machine):
     """A NATS server."""
 
+    program = SERVER
+
     def configure(self, text: str) -> None:
-        if " v2.9." in subprocess.check_output([SERVER, "--version"], text=True):
-            text = re.sub("sync_interval.*", "", text)
         self.write("nats-server.conf", text)
 
     def start(self) -> None:
         if not self.init:
             self.power_on()
-        self.server = self.serve("nats", SERVER, "-m", "8222", "-c", self.root / "nats-server.conf")
+        self.server = self.serve(
+            "nats", self.program, "-m", "8222", "-c", self.root / "nats-server.conf"
+        )
 
     def kill(self) -> None:
         kill(self.server)

@@ -7,7 +7,7 @@ import pytest
 
 from .credentials import operator_mode
 from .network import until
-from .rig import Node, make_certificates
+from .rig import PROJECT, Node, make_certificates
 from .scenes import EACH_SECOND, noting, starts
 
 NO_PASSWORD = {"login": None, "password_file": None}
@@ -103,6 +103,16 @@ def test_a_wrong_password_is_reported_and_never_shown(fleet):
     assert "hunter2" not in "".join(shown)
 
 
+def test_settings_that_are_mended_take_effect_without_a_restart(fleet):
+    host = fleet.add("a", login="stranger")
+    until(lambda: any("credentials" in line for line in host.trouble()))
+
+    file = host.root / "etc/cronward/cronward.toml"
+    file.chmod(0o600)
+    file.write_text(file.read_text().replace("stranger", "cronward"))
+    fleet.settle()
+
+
 def test_a_password_file_that_the_bridge_cannot_read_is_named(fleet):
     (fleet.keys / "password").chmod(0o600)
     assert_complains(fleet, fleet.add("a"), "keys/password")
@@ -112,6 +122,13 @@ def test_a_password_file_that_the_bridge_cannot_read_is_named(fleet):
 def test_a_wrong_ca_is_reported(fleet, ca):
     file = make_certificates(fleet.root / "other") if ca == "another" else None
     assert_complains(fleet, fleet.add("a", ca=file), "certificate")
+
+
+def test_a_cluster_that_lets_two_claims_through_is_refused(fleet):
+    for node in fleet.nodes:
+        node.program = PROJECT / "target/fleet/bookworm/usr/sbin/nats-server"
+    reconfigure(fleet, lambda text: text.replace("sync_interval: always", ""))
+    assert_complains(fleet, fleet.add("a"), r"2\.10")
 
 
 def test_a_bridge_that_is_not_running_is_reported(fleet):
