@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::{Message, Subscriber};
 use futures_util::StreamExt;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -19,7 +20,7 @@ use crate::protocol::bridge::News;
 
 /// How long a ledger may be silent before it is checked for a message that got lost.
 const SILENCE: Duration = Duration::from_secs(60);
-/// How long the page that has beaten an offer may take to arrive.
+/// How long an offer, or the page that has beaten it, may take to arrive.
 const ECHO: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_millis(200);
 
@@ -105,7 +106,7 @@ impl Reader {
         match sequence > self.at {
             true if before == self.at => self.pass_on(sequence, &message.payload).await,
             true => drop(self.catch_up().await),
-            // It came as the answer to an offer, or with catching up.
+            // It came with catching up.
             false => {}
         }
     }
@@ -149,7 +150,8 @@ impl Reader {
         Ok(())
     }
 
-    /// Returns once the message that follows `after` has been passed on, whoever's it is.
+    /// Unless it fails, the page has been passed on or is certainly not stored. Even one that NATS has taken
+    /// counts only in its place: a cluster of NATS 2.9 takes several that race, and then the first holds.
     async fn offer(&mut self, after: u64, text: &str, news: &mut Subscriber) -> Result<(), String> {
         if self.session.has_the_clock_been_set() {
             return Err("the clock was set".into());
@@ -160,30 +162,28 @@ impl Reader {
         if after != self.at {
             return Ok(());
         }
-        let error = match self
+
+        let stored = self
             .session
             .nats
             .append(self.subject.clone(), after, text.into())
-            .await
-        {
-            Ok(sequence) => {
-                self.pass_on(sequence, text.as_bytes()).await;
-                return Ok(());
-            }
-
-            Err(error) => error,
-        };
-
-        while self.at == after
+            .await;
+        let is_read = |at: u64| at != after && stored.as_ref().ok().is_none_or(|own| at >= *own);
+        while !is_read(self.at)
             && let Ok(Some(message)) = timeout(ECHO, news.next()).await
         {
             self.hear(message).await;
         }
-        if self.at == after {
+        if !is_read(self.at) {
             self.catch_up().await?;
         }
-        (self.at != after)
-            .then_some(())
-            .ok_or_else(|| format!("NATS has not confirmed it: {error}"))
+        match &stored {
+            Err(error) if error.kind() != PublishErrorKind::WrongLastSequence => {
+                Err(format!("NATS has not confirmed it: {error}"))
+            }
+            _ => is_read(self.at)
+                .then_some(())
+                .ok_or("NATS contradicts itself".into()),
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ledger::{Ledger, REST};
-use super::turns::LEAD;
+
 use super::{Host, Ticket, member, page};
 use crate::engine::{Action, Engine, Now, key};
 use crate::job::{Digest, Job, JobName, Lease, Outcome, Page, Run, RunId, SharedState};
@@ -78,7 +78,10 @@ impl Ledger {
         }
         if takes_part {
             engine.catch_up_with(now);
-            engine.start_early(now, LEAD.saturating_sub(self.delay(now, host)));
+            engine.start_early(
+                now,
+                host.lead(&self.name).saturating_sub(self.delay(now, host)),
+            );
         }
         let result = request(&mut engine, now);
 

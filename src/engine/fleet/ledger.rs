@@ -1,12 +1,12 @@
 //! One ledger as this host has read it, and when to look at it next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::decision::Offer;
 use super::member::{self, Member, Past};
-use super::turns::LEAD;
+
 use super::{Duty, Host, Verdict};
 use crate::engine::{Action, Engine, Now};
 use crate::job::{Digest, Job, JobName, Lease, LedgerCopy, Outcome, Run, RunId};
@@ -29,6 +29,8 @@ pub(super) struct Ledger {
     pub retries: BTreeMap<RunId, RunId>,
     /// When each lease was last known to be renewed. One of this host's that is missing is due.
     pub renewals: BTreeMap<RunId, Duration>,
+    /// Hashes of the newest pages, oldest first.
+    pub recent: VecDeque<u64>,
     /// All were made on top of `copy`.
     pub offers: Vec<Offer>,
     /// When the last of them was made, until NATS has answered.
@@ -55,6 +57,7 @@ impl Ledger {
             here: BTreeMap::new(),
             retries: BTreeMap::new(),
             renewals: BTreeMap::new(),
+            recent: VecDeque::new(),
             offers: Vec::new(),
             offered: None,
             prompt: None,
@@ -230,22 +233,36 @@ impl Ledger {
         self.copy.sequence
     }
 
-    /// Returns how long NATS took over an offer.
+    /// Returns how long NATS took over an offer. With a `fault`, that may yet turn up.
     pub fn answered(
         &mut self,
         now: Now,
-        fault: &str,
+        fault: Option<&str>,
         actions: &mut Vec<Action>,
     ) -> Option<Duration> {
         let offered = self.offered.take();
-        let open = self.offers.last_mut().filter(|_| offered.is_some());
-        self.fault = open.as_ref().map(|_| fault.into());
-        if let Some(offer) = open {
-            let verdict = |ticket| Duty::Answer(ticket, Verdict::Unconfirmed(fault.into())).into();
-            actions.extend(offer.ticket.take().map(verdict));
-            self.offers
-                .drain(..self.offers.len().saturating_sub(MAX_OFFERS));
-            self.rests_until = now.uptime + REST;
+        let open = self.offers.pop_if(|_| offered.is_some());
+        self.fault = fault.filter(|_| open.is_some()).map(String::from);
+        if offered.is_none() || open.is_some() {
+            self.look_again(now);
+        }
+        if let Some(mut offer) = open {
+            let verdict = self
+                .fault
+                .clone()
+                .map_or(Verdict::Overtaken, Verdict::Unconfirmed);
+            actions.extend(
+                offer
+                    .ticket
+                    .take()
+                    .map(|ticket| Duty::Answer(ticket, verdict).into()),
+            );
+            if fault.is_some() {
+                self.offers.push(offer);
+                self.offers
+                    .drain(..self.offers.len().saturating_sub(MAX_OFFERS));
+                self.rests_until = now.uptime + REST;
+            }
         }
 
         let others = self
@@ -255,9 +272,7 @@ impl Ledger {
             .iter()
             .filter(|lease| !self.here.contains_key(&lease.run.id));
         others.for_each(|lease| _ = self.renewals.entry(lease.run.id).or_insert(now.uptime));
-        if offered.is_none() || self.fault.is_some() {
-            self.look_again(now);
-        }
+
         offered.map(|offered| now.uptime.saturating_sub(offered))
     }
 
@@ -304,9 +319,14 @@ impl Ledger {
 
         let due = self.view.agenda.first().map(|(wake, _)| *wake);
         let timer = self.view.timers.first().map(|(time, _)| *time);
-        let turns = [due.map(|due| due - LEAD), due, timer, self.prompt]
-            .into_iter()
-            .flatten();
+        let turns = [
+            due.map(|due| due - host.lead(&self.name)),
+            due,
+            timer,
+            self.prompt,
+        ]
+        .into_iter()
+        .flatten();
         let turn = turns
             .map(|time| time + delay)
             .filter(|time| Some(*time) > self.looked)

@@ -2,8 +2,8 @@
 //!
 //! Each fleet job, or workflow of them, has a *ledger* in NATS: a series of pages, each with all that
 //! the engine knows after one decision. To decide, a host sets up an engine from the newest page, and
-//! offers the outcome as the next. NATS takes only the first offer, and a host acts only on a page that
-//! it has read back. That is all the coordination there is: [`turns`] only keep offers from colliding.
+//! offers the outcome as the next. Of the offers for one page, the first in the stream holds, and a host acts
+//! only on what it has read back from there. That is all the coordination there is: [`turns`] only keep offers from colliding.
 
 mod decision;
 mod jobs;
@@ -151,7 +151,7 @@ impl Engines {
         self.host.number = None;
         for name in std::mem::take(&mut self.busy) {
             self.with_ledger(now, &name, |ledger, _, actions| {
-                ledger.answered(now, "this host was cut off from NATS", actions)
+                ledger.answered(now, Some("this host was cut off from NATS"), actions)
             });
         }
     }
@@ -191,10 +191,10 @@ impl Engines {
             return;
         }
         let took = self.with_ledger(now, name, |ledger, _, actions| {
-            ledger.answered(now, fault.unwrap_or("NATS did not answer in time"), actions)
+            ledger.answered(now, fault, actions)
         });
         if let Some(took) = took.flatten().filter(|_| fault.is_none()) {
-            self.host.round_trip = (self.host.round_trip * 15 + took) / 16;
+            self.host.note_round_trip(took);
         }
         self.unread.remove(name);
     }

@@ -19,7 +19,9 @@ const EARLIEST: Timestamp = Timestamp::from_secs(1_700_000_000);
 pub(super) enum Fault {
     /// It is of a later format.
     Ahead,
-    Bad(String),
+    /// There has been a page with this number.
+    Behind(u64),
+    Bad(&'static str),
 }
 
 #[derive(Deserialize)]
@@ -45,7 +47,7 @@ pub(super) fn write(page: &Page) -> Arc<str> {
 
 /// `last` is the number of the newest page so far.
 pub(super) fn read(text: &str, ledger: &JobName, last: u64) -> Result<Page, Fault> {
-    let bad = |why: &str| Err(Fault::Bad(why.into()));
+    let bad = |why| Err(Fault::Bad(why));
     let page = serde_json::from_str::<Page>(text)
         .ok()
         .filter(|page| page.format == FORMAT);
@@ -61,7 +63,7 @@ pub(super) fn read(text: &str, ledger: &JobName, last: u64) -> Result<Page, Faul
     };
     match page {
         _ if page.ledger != *ledger => bad("it is about another job"),
-        _ if page.number <= last => bad("it has been read before"),
+        _ if page.number <= last => Err(Fault::Behind(page.number)),
         _ if !is_sound(&page) => bad("no host could have written it"),
         _ => Ok(page),
     }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::decision::Offer;
 use super::ledger::Ledger;
 use super::page::{self, Fault};
@@ -9,6 +11,9 @@ use super::{Duty, Host, Verdict, member};
 use crate::engine::{Action, Now};
 use crate::job::{Change, Lease, LedgerCopy, Outcome, Page, RunId};
 use crate::text::counted;
+
+/// For how many pages an offer that came second is told from a replay.
+const RECENT: usize = 16;
 
 impl Ledger {
     /// Returns the highest id that the message has.
@@ -20,53 +25,34 @@ impl Ledger {
         text: &str,
         actions: &mut Vec<Action>,
     ) -> Result<RunId, String> {
-        let read = page::read(text, &self.name, self.copy.page).map_err(|fault| match fault {
-            Fault::Ahead if !host.roster.has_other_releases() => {
-                Fault::Bad("its format is unknown".into())
-            }
-            fault => fault,
-        });
-        let taken = self
-            .offers
-            .extract_if(.., |offer| read.is_ok() && *offer.text == *text)
-            .last();
-        let answer = |ticket, verdict| Action::from(Duty::Answer(ticket, verdict));
-        actions.extend(
-            taken
-                .as_ref()
-                .and_then(|offer| offer.ticket)
-                .map(|ticket| answer(ticket, Verdict::Taken)),
-        );
-        let is_later = sequence > self.copy.sequence;
-        if is_later || read.is_ok() {
-            let tickets = self.offers.drain(..).filter_map(|offer| offer.ticket);
-            actions.extend(tickets.map(|ticket| answer(ticket, Verdict::Overtaken)));
-        }
-
-        let page = match read {
+        let hash = xxh3_64(text.as_bytes());
+        let page = match page::read(text, &self.name, self.copy.page) {
             Ok(page) => page,
-            Err(Fault::Ahead) => {
-                // With its number left as it is, no offer can be taken.
-                self.is_ahead = true;
-                return Err(format!(
-                    "a message about {}: it is from a later release",
-                    self.name
-                ));
-            }
-            Err(Fault::Bad(why)) => {
-                self.copy.sequence = if self.is_ahead {
-                    self.copy.sequence
-                } else {
-                    sequence
-                };
-                self.look_again(now);
-                actions.push(self.stored());
-                // Number 0 is the bridge's word that NATS has nothing of this ledger.
-                return (sequence == 0)
-                    .then_some(RunId(0))
-                    .ok_or_else(|| format!("a message about {}: {why}", self.name));
+            Err(fault) => {
+                return self
+                    .pass_over(host, sequence, hash, fault, actions)
+                    .map(|()| RunId(0));
             }
         };
+        self.recent.push_back(hash);
+        self.recent
+            .drain(..self.recent.len().saturating_sub(RECENT));
+
+        let mut taken = None;
+        for offer in self.offers.drain(..) {
+            let is_it = *offer.text == *text;
+            let verdict = if is_it {
+                Verdict::Taken
+            } else {
+                Verdict::Overtaken
+            };
+            actions.extend(
+                offer
+                    .ticket
+                    .map(|ticket| Duty::Answer(ticket, verdict).into()),
+            );
+            taken = is_it.then_some(offer).or(taken);
+        }
 
         let highest = page::highest_id(&page);
         self.note_renewals(now, &page, taken.as_ref());
@@ -99,6 +85,39 @@ impl Ledger {
             .filter_map(|run| Some((run.id, self.lease(run.id)?.cancel.clone()?)));
         actions.extend(cancels.map(|(id, reason)| Action::Cancel(id, reason)));
         Ok(highest)
+    }
+
+    /// For a message that is not the next page. An error says why it is refused.
+    fn pass_over(
+        &mut self,
+        host: &Host,
+        sequence: u64,
+        hash: u64,
+        fault: Fault,
+        actions: &mut Vec<Action>,
+    ) -> Result<(), String> {
+        let is_recent = |number: u64| number + self.recent.len() as u64 > self.copy.page;
+        let why = match fault {
+            // That is the bridge's word that NATS has nothing of this ledger.
+            _ if sequence == 0 => None,
+            // It is an offer that came second.
+            Fault::Behind(number) if is_recent(number) && !self.recent.contains(&hash) => None,
+            Fault::Behind(_) => Some("it has been read before"),
+            Fault::Ahead if host.roster.has_other_releases() => {
+                self.is_ahead = true;
+                Some("it is from a later release")
+            }
+            Fault::Ahead => Some("its format is unknown"),
+            Fault::Bad(why) => Some(why),
+        };
+        // A later release's page has to be read again by the next daemon.
+        if !self.is_ahead {
+            self.copy.sequence = sequence;
+            actions.push(self.stored());
+        }
+        why.map_or(Ok(()), |why| {
+            Err(format!("a message about {}: {why}", self.name))
+        })
     }
 
     fn note_renewals(&mut self, now: Now, page: &Page, taken: Option<&Offer>) {

@@ -12,7 +12,10 @@ use crate::job::{Digest, JobName, Life, Presence, RunId, check_name};
 use crate::schedule::{Span, Timestamp};
 
 /// How long before a due time the first host claims it.
-pub(super) const LEAD: Duration = Duration::from_millis(50);
+const LEAD: Duration = Duration::from_millis(50);
+/// Many may be due together, and NATS takes them one by one. So claims are spread over this much for each.
+const LEAD_PER_LEDGER: Duration = Duration::from_millis(2);
+const LONGEST_LEAD: Duration = Duration::from_millis(500);
 /// The time between two turns: twice what NATS takes over a page, within these.
 const SHORTEST_TURN: Duration = Duration::from_millis(20);
 const LONGEST_TURN: Duration = Duration::from_millis(500);
@@ -37,6 +40,8 @@ impl Peer {
 pub struct Roster {
     peers: BTreeMap<u64, Peer>,
     alive: usize,
+    /// The most ledgers that any living host has.
+    crowd: usize,
 }
 
 impl Roster {
@@ -73,7 +78,12 @@ impl Roster {
             .get(&number)
             .is_none_or(|old| old.presence != peer.presence);
         self.peers.insert(number, peer);
-        let alive = self.peers().filter(|peer| peer.is_alive(now)).count();
+        let living = || self.peers.values().filter(|peer| peer.is_alive(now));
+        let alive = living().count();
+        self.crowd = living()
+            .map(|peer| peer.presence.ledgers.len())
+            .max()
+            .unwrap_or_default();
         Ok(std::mem::replace(&mut self.alive, alive) != alive || is_news)
     }
 
@@ -132,6 +142,19 @@ impl Roster {
 }
 
 impl Host {
+    /// One slow answer, such as the first, must not slow down the turns after it.
+    pub(super) fn note_round_trip(&mut self, took: Duration) {
+        let took = took.min((self.round_trip * 3).max(SHORTEST_TURN));
+        self.round_trip = (self.round_trip * 7 + took) / 8;
+    }
+
+    /// The same on every host.
+    pub(super) fn lead(&self, ledger: &JobName) -> Duration {
+        let others = self.roster.crowd.saturating_sub(1).min(1000) as u32;
+        let share = (xxh3_64_with_seed(ledger.as_bytes(), 0) % 1000) as u32;
+        LEAD + (LEAD_PER_LEDGER * others).min(LONGEST_LEAD - LEAD) * share / 1000
+    }
+
     /// How long it lets the others go first with the page after this one. One host has the first turn,
     /// one the second, two the third, four the fourth, and so on.
     pub(super) fn delay(&self, now: Now, ledger: &JobName, page: u64) -> Duration {

@@ -62,6 +62,8 @@ struct World {
     /// When each arrives, who is told if they are still there, and what it is.
     offers: Vec<(Duration, Option<usize>, JobName, u64, Arc<str>)>,
     latency: Duration,
+    /// NATS takes every offer, whatever came before it.
+    is_lax: bool,
     processes: Vec<Process>,
     /// How long a run takes, and how it ends.
     takes: Duration,
@@ -85,6 +87,7 @@ impl World {
             ledgers: BTreeMap::new(),
             offers: Vec::new(),
             latency: Duration::ZERO,
+            is_lax: false,
             processes: Vec::new(),
             takes: span("100ms"),
             outcome: Outcome::Success,
@@ -342,7 +345,7 @@ impl World {
         let time = self.time;
         for (_, from, ledger, after, text) in self.offers.extract_if(.., |offer| offer.0 <= time) {
             let messages = self.ledgers.entry(ledger.clone()).or_default();
-            messages.extend((messages.len() as u64 == after).then_some(text));
+            messages.extend((self.is_lax || messages.len() as u64 == after).then_some(text));
             from.into_iter()
                 .for_each(|host| self.hosts[host].answers.push(ledger.clone()));
         }

@@ -53,7 +53,13 @@ fn disturb(world: &mut World, random: &mut fastrand::Rng) {
 }
 
 fn check(world: &World, until: Timestamp) {
-    assert_eq!(world.refused, [""; 0]);
+    assert_eq!(
+        world
+            .refused
+            .iter()
+            .find(|why| !world.is_lax || !why.ends_with("read before")),
+        None
+    );
     let mut begun = BTreeSet::new();
     for process in &world.processes {
         let Run {
@@ -130,6 +136,7 @@ fn no_due_time_runs_twice_or_beside_itself_or_goes_unaccounted_for() {
             .hosts
             .iter_mut()
             .for_each(|host| host.ahead = STEP * [0, 1, 40, 150][random.usize(..4)]);
+        world.is_lax = seed % 2 == 1;
         for _ in 0..40 {
             world.pass(STEP * random.u32(1..250));
             disturb(&mut world, &mut random);

@@ -403,3 +403,13 @@ fn a_spared_run_has_ended_before_a_host_whose_clock_is_ahead_starts_the_next() {
         "{first:?} {second:?}"
     );
 }
+
+#[test]
+fn of_claims_that_nats_lets_through_together_the_first_holds() {
+    let mut world = World::new(&[shared("a", "@every 1s", "")]);
+    (world.is_lax, world.latency) = (true, span("100ms"));
+    world.pass(span("3s"));
+    assert!(world.ledgers["a"].len() > 1 + 2 * 3);
+    assert_eq!((world.processes.len(), world.refused.len()), (3, 0));
+    assert_eq!(world.history(2), ["a success"; 3]);
+}
