@@ -8,13 +8,14 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from tests.fleet.audit import instant
 from tests.fleet.rig import Fleet, installed
 
 from .measure import build, percentile, sleep_until, starts, table
 
 Row = tuple[object, ...]
 LATENESS_SECONDS, RATE_SECONDS = 120, 20
-RATES = [100, 200, 300, 400, 600]
+RATES = [100, 200, 300, 400]
 
 
 @contextmanager
@@ -48,35 +49,37 @@ def lateness(programs: Path, hosts: str) -> Iterator[Row]:
                 yield case, kind, ran, median(late), percentile(late, 0.99)
 
         yield from watch(f"{len(hosts)}")
-        if len(hosts) > 1:
-            sleep_until(math.ceil(time.time() / 2) * 2 + 1.5)
-            fleet.hosts[-1].power_off()
-            yield from watch(f"{len(hosts)}, from the death of an idle one")
+        sleep_until(math.ceil(time.time() / 2) * 2 + 1.5)
+        fleet.hosts[-1].power_off()
+        yield from watch(f"{len(hosts)}, from the death of an idle one")
 
 
 def rate(programs: Path, hosts: str, shared: bool, jobs: int, spread: bool) -> tuple[float, Row]:
-    """Each job is due each second. One that has not ended by then loses that run."""
-    with started(programs, hosts) as fleet:
-        keys = {"fleet": "one" if shared else None, "spread": "1s" if spread else None}
-        fleet.define(
-            **{f"job-{n}": probing(fleet, "all", "* * * * * *", **keys) for n in range(jobs)}
-        )
-        since = math.ceil(time.time()) + 5
-        sleep_until(since + RATE_SECONDS + 1)
-        times = [it for it in starts(fleet.out / "all") if 0 <= it - since < RATE_SECONDS]
+    """There are `jobs` due times a second. A job that is still going at one loses that run."""
 
-    ran = len(times) / RATE_SECONDS
-    # Past a second, the probe's time no longer tells which due time it ran for.
-    late = median(it % 1 * 1e3 for it in times) if ran > jobs * 0.99 and not spread else ""
+    def schedule(n: int) -> str:
+        return f"@every {1000 + n % 101}ms" if spread else "* * * * * *"
+
+    with started(programs, hosts) as fleet:
+        keys = {"fleet": "one" if shared else None}
+        numbers = range(math.ceil(jobs * 1.05) if spread else jobs)
+        fleet.define(**{f"job-{n}": probing(fleet, "all", schedule(n), **keys) for n in numbers})
+        since = math.ceil(time.time()) + 5
+        sleep_until(since + RATE_SECONDS + 2)
+        rows = fleet.hosts[0].rows(outcome="success")
+
+    times = [(instant(row["due"]), instant(row["started"])) for row in rows]
+    late = [(start - due) * 1e3 for due, start in times if 0 <= due - since < RATE_SECONDS]
+    ran = len(late) / RATE_SECONDS
     kind, shape = "fleet" if shared else "local", "spread out" if spread else "together"
-    return ran, (len(hosts), kind, shape, jobs, ran, late)
+    return ran, (len(hosts), kind, shape, jobs, ran, median(late), percentile(late, 0.99))
 
 
 def rates(programs: Path) -> Iterator[Row]:
     """More and more, until the hosts fall behind."""
-    for hosts, shared in (("a", False), ("a", True), ("abc", True)):
+    for hosts, shared in (("a", False), ("abc", True)):
         for spread in (True, False):
-            for jobs in RATES if shared else RATES[-1:]:
+            for jobs in RATES if shared else [200]:
                 ran, row = rate(programs, hosts, shared, jobs, spread)
                 yield row
                 if ran < jobs * 0.95:
@@ -88,10 +91,10 @@ def fleet() -> None:
         table(
             "From the due time to the start of the job's process",
             ["Hosts", "Job", "Ran", "Median ms late", "p99"],
-            (row for hosts in ("a", "abc") for row in lateness(programs, hosts)),
+            lateness(programs, "abc"),
         )
         table(
             f"Jobs that are due each second, for {RATE_SECONDS} seconds",
-            ["Hosts", "Jobs", "Due times", "Due a second", "Ran a second", "Median ms late"],
+            ["Hosts", "Jobs", "Due times", "Due a second", "Ran a second", "Median ms late", "p99"],
             rates(programs),
         )

@@ -17,6 +17,7 @@ pub struct FleetSettings {
     /// Whom `cronward-fleet` runs as.
     pub user: String,
     tls: Option<bool>,
+    pub allow_old_cluster: bool,
     pub ca: Option<PathBuf>,
     /// The files of a client certificate and of its key.
     pub certificate: Option<(PathBuf, PathBuf)>,
@@ -32,6 +33,7 @@ impl Default for FleetSettings {
             name: None,
             user: "cronward-fleet".into(),
             tls: None,
+            allow_old_cluster: false,
             ca: None,
             certificate: None,
             credentials: None,
@@ -104,6 +106,9 @@ pub(super) fn read(reader: &mut Reader<'_, '_>, table: Value<'_>) -> FleetSettin
                 Some(servers) => fleet.servers = servers,
                 None => refuse("expected hosts and ports; a password goes in `password_file`"),
             },
+            "allow_old_cluster" => {
+                fleet.allow_old_cluster = reader.value(name, value, example) == Some(true)
+            }
             "tls" => fleet.tls = reader.value(name, value, example),
             "name" => match check_name(text) {
                 Ok(()) => fleet.name = Some(text.into()),

@@ -6,7 +6,7 @@ use super::objects::CALENDAR_KEYS;
 use crate::job::{Alert, KEYS, Key, Setting, Settings};
 
 /// Each with its table, an example and its meaning.
-pub const HOST_KEYS: [(&str, &str, &str, &str); 25] = [
+pub const HOST_KEYS: [(&str, &str, &str, &str); 26] = [
     (
         "",
         "timezone",
@@ -156,6 +156,12 @@ pub const HOST_KEYS: [(&str, &str, &str, &str); 25] = [
         "password_file",
         r#""/etc/cronward/nats.password""#,
         "The file with that user's password.",
+    ),
+    (
+        "fleet",
+        "allow_old_cluster",
+        "true",
+        "Whether to use a cluster older than NATS 2.10, which can lose a claim when a server fails. The default is false.",
     ),
 ];
 

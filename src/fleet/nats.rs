@@ -147,6 +147,17 @@ impl Nats {
             }
         })?;
 
+        let info = client.server_info();
+        if info.cluster.is_some()
+            && !client.is_server_compatible(2, 10, 0)
+            && !settings.allow_old_cluster
+        {
+            return Err(format!(
+                "a cluster of NATS {} can lose a claim when a server fails; use 2.10 or later, or put `allow_old_cluster = true` in [fleet]",
+                info.version
+            ));
+        }
+
         let jetstream = ContextBuilder::new()
             .timeout(PATIENCE)
             .ack_timeout(PATIENCE)

@@ -53,6 +53,8 @@ class Node(Machine):
     program = SERVER
 
     def configure(self, text: str) -> None:
+        if " v2.9." in subprocess.check_output([self.program, "--version"], text=True):
+            text = text.replace("sync_interval: always", "")
         self.write("nats-server.conf", text)
 
     def start(self) -> None:

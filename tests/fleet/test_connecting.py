@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from .audit import faults_of_starts
 from .credentials import operator_mode
 from .network import until
 from .rig import PROJECT, Node, make_certificates
@@ -124,11 +125,20 @@ def test_a_wrong_ca_is_reported(fleet, ca):
     assert_complains(fleet, fleet.add("a", ca=file), "certificate")
 
 
-def test_a_cluster_that_lets_two_claims_through_is_refused(fleet):
+def test_an_old_cluster_is_refused_unless_allowed_and_its_racing_claims_start_once(fleet):
     for node in fleet.nodes:
         node.program = PROJECT / "target/fleet/bookworm/usr/sbin/nats-server"
-    reconfigure(fleet, lambda text: text.replace("sync_interval: always", ""))
-    assert_complains(fleet, fleet.add("a"), r"2\.10")
+    reconfigure(fleet, lambda text: text)
+    careful = fleet.add("d")
+    assert_complains(fleet, careful, r"2\.10")
+    careful.power_off()
+    fleet.hosts.remove(careful)
+
+    for name in "abc":
+        fleet.add(name, allow_old_cluster=True)
+    fleet.settle()
+    fleet.define(**{f"tick-{n}": fleet.job(noting(), EACH_SECOND, spread="2ms") for n in range(60)})
+    assert not list(faults_of_starts(starts(fleet, at_least=600)))
 
 
 def test_a_bridge_that_is_not_running_is_reported(fleet):
