@@ -25,8 +25,10 @@ class Client:
         self.fleet, self.machine, self.user, self.password = fleet, machine, user, password
 
     def request(
-        self, subject: str, body: Any = b"", timeout: float = 5, answered: bool = True
+        self, subject: str, body: Any = b"", timeout: float = 5, reply: str | None = None
     ) -> Msg | None:
+        """With `reply`, the answer goes to that subject, and is not waited for."""
+
         async def ignore(_: Exception) -> None:
             pass
 
@@ -40,11 +42,11 @@ class Client:
             )
             data = body if isinstance(body, bytes) else json.dumps(body).encode()
             try:
-                if answered:
+                if reply is None:
                     with suppress(Error):
                         return await client.request(subject, data, timeout, old_style=True)
                 else:
-                    await client.publish(subject, data)
+                    await client.publish(subject, data, reply)
                     await client.flush()
                 return None
             finally:
@@ -53,8 +55,8 @@ class Client:
         with self.machine.inside():
             return asyncio.run(talk())
 
-    def publish(self, subject: str, body: Any) -> None:
-        self.request(subject, body, answered=False)
+    def publish(self, subject: str, body: Any, reply: str = "") -> None:
+        self.request(subject, body, reply=reply)
 
     def ask(self, subject: str, body: Any = b"", timeout: float = 5) -> Any:
         reply = self.request(subject, body, timeout)

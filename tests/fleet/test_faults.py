@@ -174,3 +174,16 @@ def test_nothing_starts_without_a_majority_and_nothing_is_repeated_after(fleet):
     fleet.settle()
     let_pass(fleet, 4)
     assert not list(faults_of_starts(starts(fleet)))
+
+
+def test_a_host_that_is_cut_off_can_cancel_its_own_run(fleet):
+    fleet.start("ab")
+    fleet.define(slow=fleet.job(noting(f"trap 'echo >$OUT/ended; exit' TERM; {GATE}"), fence=False))
+    start, host, _ = running(fleet, "slow")
+    fleet.cut_off(host)
+    until(host.trouble)
+
+    host.ctl("cancel", "slow")
+    until(lambda: fleet.lines("ended"))
+    fleet.switch.heal(host)
+    everywhere(fleet.hosts, "slow", id=start.run, outcome="cancelled")

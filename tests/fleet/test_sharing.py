@@ -139,3 +139,19 @@ def test_no_command_or_variable_reaches_nats(fleet):
 
     stored = b"".join(it.read_bytes() for it in fleet.root.glob("nats?/jetstream/$G/**/*.blk"))
     assert b"visible" in stored and b"secret-" not in stored
+
+
+def test_draining_waits_only_for_the_hosts_own_runs(fleet):
+    a, b = fleet.start("ab")
+    gate = "until [ -e $OUT/$CRONWARD_HOST ]; do sleep 0.1; done"
+    fleet.define(slow=fleet.job(noting(gate), overlap="allow"))
+    for host in (a, b):
+        host.ctl("trigger", "slow")
+    assert {start.host for start in starts(fleet, at_least=2)} == {"a", "b"}
+
+    draining = a.begin("pause", "--all", "--wait")
+    draining.stdout.readline()
+    assert draining.poll() is None
+    (fleet.out / "a").touch()
+    assert draining.wait(60) == 0
+    assert [row["host"] for row in a.rows(outcome="running")] == ["b"]

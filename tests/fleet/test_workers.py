@@ -86,7 +86,7 @@ def test_a_worker_whose_host_has_died_stops_before_the_retry(fleet, hire):
     until(lambda: "step 1\n" in other.run("logs", second["id"]).stdout)
 
 
-def test_only_the_first_ack_and_reports_in_turn_count(fleet, desk):
+def test_only_the_first_ack_and_reports_in_turn_count(fleet, desk, client):
     (host,) = fleet.start("a")
     fleet.define(bill=fleet.job(worker="billing", lease="5m", metadata={"region": "eu"}))
     worker = Client(fleet, desk, "billing", "WORKER_PASSWORD")
@@ -115,6 +115,8 @@ def test_only_the_first_ack_and_reports_in_turn_count(fleet, desk):
     subject = first["report"]
     for report in (b"{", {"type": "unknown"}, {"type": "result", "seq": 1, "exit_code": 256}):
         assert_refused(subject, report)
+    # The host's answer must not go where the worker itself may not publish.
+    worker.publish(subject, {"type": "progress", "seq": 1, "output": "once\n"}, "cronward.ledger.x")
     for _ in range(2):
         progress = {"type": "progress", "seq": 1, "output": "once\n"}
         assert worker.ask(subject, progress, timeout=30)["go"] is True
@@ -122,5 +124,6 @@ def test_only_the_first_ack_and_reports_in_turn_count(fleet, desk):
     assert worker.ask(subject, result, timeout=30)["go"] is False
 
     everywhere([host], "bill", outcome="failure", exit_code=5)
+    assert "error" in client.api("STREAM.MSG.GET.CRONWARD", {"last_by_subj": "cronward.ledger.x"})
     output = host.ctl("logs", "bill")
     assert output.endswith("once\ndone\n") and output.count("once") == 1

@@ -16,6 +16,7 @@ PROGRAMS = Path(os.environ.get("CARGO_TARGET_DIR", PROJECT / "target")) / "debug
 SERVERS = PROJECT / "target/web/servers"
 IS_ROOT = os.geteuid() == 0
 USER = "nobody" if IS_ROOT else getpass.getuser()
+AS_USER = {"user": 65534, "group": 65534} if IS_ROOT else {}
 SCOPES = "jobs:read jobs:trigger jobs:operate jobs:write calendars:write runs:read logs:read dead-letters:write metrics:read".split()
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -98,9 +99,8 @@ class Site(contextlib.ExitStack):
         until(lambda: self.run("status").returncode == 0)
 
     def web_with(self, *options):
-        user = {"user": 65534, "group": 65534} if IS_ROOT else {}
         web = self.spawn(
-            self.root / "cronward-web", *options, stderr=subprocess.PIPE, text=True, **user
+            self.root / "cronward-web", *options, stderr=subprocess.PIPE, text=True, **AS_USER
         )
         return web, web.stderr.readline()
 
@@ -109,6 +109,16 @@ class Site(contextlib.ExitStack):
         assert "is listening on" in said
         self.address = said.split()[-1]
         self.url = f"http://{self.address}/"
+
+    def join_fleet(self, name):
+        port = str(free_port())
+        listen = "-a", "127.0.0.1", "-p", port
+        self.spawn(SERVERS / "usr/sbin/nats-server", "-js", "-sd", self.root / "nats", *listen)
+        self.settings(f'[fleet]\nservers = "127.0.0.1:{port}"\nname = "{name}"\nuser = "{USER}"')
+        self.ctl("reload")
+        subprocess.run(["install", PROGRAMS / "cronward-fleet", self.root], check=True)
+        self.spawn(self.root / "cronward-fleet", **AS_USER)
+        until(lambda: self.json("fleet")["connected"])
 
     def run(self, *words):
         return subprocess.run(

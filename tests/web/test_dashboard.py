@@ -190,3 +190,17 @@ def test_below_a_path_of_nginx(site, blank, upstream_path):
     visit(blank, "gated")
     press(blank, "Run now")
     expect(blank.locator("pre.output")).to_have_text("first")
+
+
+def test_a_fleets_hosts_are_listed_and_each_run_names_its_own(site, page):
+    site.join_fleet("web-3")
+    job = "[job.shared]\nschedule = '@manual'\ncommand = 'echo done'\nfleet = 'one'"
+    site.write("etc/cronward/jobs.d/shared.toml", job)
+    site.ctl("reload")
+    site.ctl("trigger", "--wait", "shared")
+    assert [host["name"] for host in site.ask("GET /v1/fleet")["hosts"]] == ["web-3"]
+
+    expect(page.get_by_role("row", name="web-3")).to_contain_text("up")
+    visit(page, "shared")
+    expect(page.get_by_role("row", name="success")).to_contain_text("on web-3")
+    expect(page.get_by_text("on one host of the fleet")).to_be_visible()

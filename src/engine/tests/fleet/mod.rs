@@ -55,12 +55,14 @@ struct Host {
     notes: Vec<String>,
 }
 
+/// When it arrives, who is told if they are still there, its ledger, what it follows, and its text.
+type Offer = (Duration, Option<usize>, JobName, u64, Arc<str>);
+
 struct World {
     time: Duration,
     hosts: Vec<Host>,
     ledgers: BTreeMap<JobName, Vec<Arc<str>>>,
-    /// When each arrives, who is told if they are still there, and what it is.
-    offers: Vec<(Duration, Option<usize>, JobName, u64, Arc<str>)>,
+    offers: Vec<Offer>,
     latency: Duration,
     /// NATS takes every offer, whatever came before it.
     is_lax: bool,

@@ -253,3 +253,29 @@ fn no_value_in_a_page_stops_the_engine_or_gives_the_store_what_it_cannot_hold() 
     }
     assert!(taken > 100, "{taken}");
 }
+
+#[test]
+fn a_ledger_in_format_1_is_read_whole() {
+    let mut world = World::new(&[]);
+    let pages = include_str!("../../../../tests/formats/pages-1.jsonl").lines();
+    world
+        .ledgers
+        .insert("a".into(), pages.map(Arc::from).collect());
+    world.define(0, &[shared("a", "@manual", "")]);
+    world.pass(STEP);
+
+    assert_eq!(world.refused, [""; 0]);
+    assert_eq!(
+        world.history(0),
+        [
+            "a failure",
+            "a failure",
+            "a failure",
+            "a failure",
+            "a skipped x2"
+        ]
+    );
+    let view = world.hosts[0].engines.as_ref().unwrap().job("a").unwrap();
+    assert_eq!(view.pause().unwrap().reason.as_deref(), Some("on hold"));
+    assert_eq!(view.state.more.letters[0].count, 4);
+}
