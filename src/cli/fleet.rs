@@ -62,7 +62,12 @@ impl Session {
             screen.line(cell(WARY, words))?;
         }
         for difference in &fleet.differences {
-            let ways = Vec::from_iter(difference.versions.iter().map(|hosts| hosts.join(", ")));
+            let ways = Vec::from_iter(
+                difference
+                    .versions
+                    .iter()
+                    .map(|version| version.hosts.join(", ")),
+            );
             let job = cell(WARY, format!("{} differs:", difference.job));
             screen.line(format_args!(
                 "{job} one way on {}",

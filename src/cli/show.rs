@@ -184,7 +184,9 @@ fn print(
     screen.line("")?;
     // Keys with no value would bury the others.
     let is_set = |setting: &&crate::protocol::ShownSetting| {
-        !setting.from.is_empty() || !["null", "[]", "{}", "\"\""].contains(&setting.value.as_str())
+        let applies = job.fleet || !["lease", "fence"].contains(&setting.key.as_str());
+        !setting.from.is_empty()
+            || (applies && !["null", "[]", "{}", "\"\""].contains(&setting.value.as_str()))
     };
     let rows = settings.iter().filter(is_set).map(|setting| {
         let from: Vec<&str> = setting

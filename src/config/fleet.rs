@@ -135,10 +135,6 @@ pub(super) fn read(reader: &mut Reader<'_, '_>, table: Value<'_>) -> FleetSettin
             login.is_some() != password.is_some(),
             "`login` and `password_file` need each other",
         ),
-        (
-            login.is_some() && fleet.credentials.is_some(),
-            "give either `credentials` or `login`",
-        ),
     ];
     for (_, why) in faults.into_iter().filter(|(is_so, _)| *is_so) {
         reader.error(whole.clone(), why, None);

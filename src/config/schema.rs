@@ -145,12 +145,7 @@ pub const HOST_KEYS: [(&str, &str, &str, &str); 26] = [
         r#""/etc/cronward/nats.creds""#,
         "A NATS credentials file.",
     ),
-    (
-        "fleet",
-        "login",
-        r#""cronward""#,
-        "In place of that, a NATS user.",
-    ),
+    ("fleet", "login", r#""cronward""#, "A NATS user."),
     (
         "fleet",
         "password_file",

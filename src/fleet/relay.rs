@@ -151,6 +151,8 @@ pub async fn run(layout: &Layout) -> Result<ExitCode, String> {
         }
     };
 
+    println!("cronward: handed to the queue {}", handover.queue);
+
     let mut stop = on_sigterm().map_err(|error| error.to_string())?;
     let mut deadline = Instant::now() + TASKS_KEPT;
     while exchange.exit_code.is_none() {

@@ -131,8 +131,9 @@ fn comment(schema: &Value, indent: &str) -> String {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn types_methods_and_errors_share_no_name() {
+    fn no_array_is_nested_and_no_name_is_shared() {
         let text = super::description();
+        assert!(!text.contains("[][]"), "systemd reads no array of arrays");
         let mut names = std::collections::HashSet::new();
         for line in text
             .lines()

@@ -160,6 +160,12 @@ pub struct FleetHost {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
     pub job: JobName,
-    /// The hosts of each way.
-    pub versions: Vec<Vec<std::sync::Arc<str>>>,
+    pub versions: Vec<Version>,
+}
+
+/// One way to define a job.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "JobVersion")]
+pub struct Version {
+    pub hosts: Vec<std::sync::Arc<str>>,
 }

@@ -1,6 +1,7 @@
 """Each way to log in, and one clear line for each way to get it wrong."""
 
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -163,3 +164,12 @@ def test_a_stream_that_could_forget_is_refused(fleet, client, flaw, pattern):
         in client.api("STREAM.CREATE.CRONWARD", config | {"num_replicas": 3} | flaw)
     )
     assert_complains(fleet, fleet.add("a"), pattern)
+
+
+def test_a_host_whose_clock_is_far_from_the_servers_takes_nothing(fleet):
+    host = fleet.add("a")
+    host.kill_bridge()
+    (library,) = PROJECT.glob("target/fleet/bookworm/usr/lib/*/faketime/libfaketime.so.1")
+    faked = {"FAKETIME": "+630", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
+    host.start_bridge(LD_PRELOAD=shutil.copy(library, fleet.keys), **faked)
+    assert_complains(fleet, host, "clock is 10m ahead of NATS")

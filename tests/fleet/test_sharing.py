@@ -86,7 +86,7 @@ def test_hosts_are_listed_and_differing_definitions_reported(fleet):
 
     def differences(host):
         found = host.json("fleet")["differences"]
-        return [(it["job"], sorted(map(sorted, it["versions"]))) for it in found]
+        return [(it["job"], [way["hosts"] for way in it["versions"]]) for it in found]
 
     for host in fleet.hosts:
         until(lambda: differences(host) == [("odd", [["a", "b"], ["third"]])])

@@ -62,7 +62,10 @@ impl Daemon {
             differences: differences
                 .map(|(job, versions)| Difference {
                     job: job.clone(),
-                    versions,
+                    versions: versions
+                        .into_iter()
+                        .map(|hosts| Version { hosts })
+                        .collect(),
                 })
                 .collect(),
         })
