@@ -19,6 +19,7 @@ ENV = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "TZ": "UTC"}
 BOOT = """
 hostname "$1"
 mount -t tmpfs -o mode=755 run "$2/run"
+mount -t tmpfs shm /dev/shm
 echo up
 exec env --ignore-signal=CHLD cat
 """

@@ -103,9 +103,9 @@ class Host(Machine):
         self.daemon = self.serve("daemon", self.programs / "cronward", "--root", self.root)
         until(lambda: self.run("status").returncode != 3, pause=0.02)
 
-    def start_bridge(self, **env: str) -> None:
+    def start_bridge(self, *wrapper: str) -> None:
         words = self.programs / "cronward-fleet", "--root", self.root
-        self.bridge = self.serve("bridge", *words, uid=NOBODY, env=env)
+        self.bridge = self.serve("bridge", *wrapper, *words, uid=NOBODY)
 
     def kill_daemon(self) -> None:
         kill(self.daemon)

@@ -170,6 +170,6 @@ def test_a_host_whose_clock_is_far_from_the_servers_takes_nothing(fleet):
     host = fleet.add("a")
     host.kill_bridge()
     (library,) = PROJECT.glob("target/fleet/bookworm/usr/lib/*/faketime/libfaketime.so.1")
-    faked = {"FAKETIME": "+630", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
-    host.start_bridge(LD_PRELOAD=shutil.copy(library, fleet.keys), **faked)
+    faked = "FAKETIME=+630", "FAKETIME_DONT_FAKE_MONOTONIC=1"
+    host.start_bridge("env", f"LD_PRELOAD={shutil.copy(library, fleet.keys)}", *faked)
     assert_complains(fleet, host, "clock is 10m ahead of NATS")

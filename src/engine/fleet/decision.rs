@@ -86,8 +86,10 @@ impl Ledger {
         let result = request(&mut engine, now);
 
         let (page, mut offer) = self.write_down(now, host, &mut engine, fitted);
-        let is_news =
-            ticket.is_some() || !offer.others.is_empty() || page::is_news(&page, &self.copy.state);
+        let is_news = ticket.is_some()
+            || !offer.starts.is_empty()
+            || !offer.others.is_empty()
+            || page::is_news(&page, &self.copy.state);
         let first_in_line = engine
             .queue
             .first_in_line()

@@ -1,5 +1,6 @@
 //! Which ledger is decided about when.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -117,8 +118,11 @@ impl Engines {
         if !self.host.name.is_empty() {
             self.host.suspended = since_boot.saturating_sub(now.uptime);
             self.keep_up(now);
-            while let Some(name) = self.next_to_decide(now) {
+            // Once each, so that no ledger can keep the host from its other work.
+            let mut decided = BTreeSet::new();
+            while let Some(name) = self.next_to_decide(now, &decided) {
                 self.decide(now, &name, None, |_, _| ());
+                decided.insert(name);
             }
         }
         self.local.take_actions(now)
@@ -180,7 +184,7 @@ impl Engines {
         }
     }
 
-    fn next_to_decide(&self, now: Now) -> Option<JobName> {
+    fn next_to_decide(&self, now: Now, decided: &BTreeSet<JobName>) -> Option<JobName> {
         if !self.may_decide() || self.busy.len() >= MAX_BUSY {
             return None;
         }
@@ -188,6 +192,7 @@ impl Engines {
             let load = self.local.load_if(!self.line.is_empty());
             let ready = self.line.iter().filter(|(name, (.., job))| {
                 !self.busy.contains(*name)
+                    && !decided.contains(*name)
                     && self.local.capacity.shortage(now, job, &load).is_none()
             });
             ready
@@ -195,10 +200,9 @@ impl Engines {
                 .map(|(name, _)| name)
         };
         let due = || {
-            self.wakes
-                .first()
-                .filter(|(wake, _)| *wake <= now.wall)
-                .map(|(_, name)| name)
+            let due = self.wakes.iter().take_while(|(wake, _)| *wake <= now.wall);
+            due.map(|(_, name)| name)
+                .find(|name| !decided.contains(*name))
         };
         first_with_room().or_else(due).cloned()
     }

@@ -310,11 +310,16 @@ impl World {
             self.take_offers();
             for host in 0..self.hosts.len() {
                 self.deliver(host);
-                let wake = self.hosts[host]
-                    .engines
-                    .as_ref()
-                    .and_then(Engines::next_wake);
-                if wake.is_some_and(|wake| wake <= self.now(host).wall) {
+                let is_due = |world: &Self| {
+                    let wake = world.hosts[host]
+                        .engines
+                        .as_ref()
+                        .and_then(Engines::next_wake);
+                    wake.is_some_and(|wake| wake <= world.now(host).wall)
+                };
+                let mut ticks = 0..3;
+                while is_due(self) {
+                    assert!(ticks.next().is_some(), "host {host} would spin");
                     self.decide(host, |engines, now| engines.local.tick(now));
                 }
             }

@@ -413,3 +413,19 @@ fn of_claims_that_nats_lets_through_together_the_first_holds() {
     assert_eq!((world.processes.len(), world.refused.len()), (3, 0));
     assert_eq!(world.history(2), ["a success"; 3]);
 }
+
+#[test]
+fn a_claim_that_is_given_back_before_its_due_time_is_made_again() {
+    let mut world = World::new(&[shared("a", "0 * * * *", "")]);
+    while world.offers.is_empty() {
+        world.pass(STEP);
+    }
+    let claimer = world.offers[0].1.unwrap();
+    world.kill_daemon(claimer);
+    world.start_daemon(claimer);
+    world.pass(span("2s"));
+    assert_eq!(
+        (world.history(0), world.processes.len()),
+        (vec!["a success".into()], 1)
+    );
+}
