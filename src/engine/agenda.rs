@@ -46,11 +46,7 @@ impl Agenda {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {
-        let (mut near, mut far) = (self.near.iter().peekable(), self.far.iter().peekable());
-        std::iter::from_fn(move || {
-            near.next_if(|near| far.peek().is_none_or(|far| near < far))
-                .or_else(|| far.next())
-        })
+        merged(self.near.iter(), self.far.iter(), |entry| *entry)
     }
 
     fn head_start(&self) -> Duration {
@@ -112,4 +108,17 @@ impl Agenda {
             .map(|((due, _), ahead)| (*due - (LEAD + LEAD_PER_RUN * ahead), ahead as usize + 1))
             .min()
     }
+}
+
+/// Two sorted series as one.
+pub(super) fn merged<T, K: Ord>(
+    one: impl Iterator<Item = T>,
+    other: impl Iterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> impl Iterator<Item = T> {
+    let (mut one, mut other) = (one.peekable(), other.peekable());
+    std::iter::from_fn(move || {
+        one.next_if(|one| other.peek().is_none_or(|other| key(one) <= key(other)))
+            .or_else(|| other.next())
+    })
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use async_nats::Subscriber;
 use async_nats::jetstream::context::PublishErrorKind;
+use async_nats::jetstream::message::StreamMessage;
 use futures_util::StreamExt;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -24,6 +25,16 @@ struct Word {
     sequence: u64,
     text: String,
     time: SystemTime,
+}
+
+impl From<StreamMessage> for Word {
+    fn from(message: StreamMessage) -> Word {
+        Word {
+            sequence: message.sequence,
+            text: text_of(&message.payload),
+            time: message.time.into(),
+        }
+    }
 }
 
 pub struct Member {
@@ -140,14 +151,7 @@ impl Hosts {
         {
             at = word.sequence;
             match number_in(&word.subject) {
-                Some(number) => drop(self.0.insert(
-                    number,
-                    Word {
-                        sequence: at,
-                        text: text_of(&word.payload),
-                        time: word.time.into(),
-                    },
-                )),
+                Some(number) => drop(self.0.insert(number, word.into())),
                 None => {
                     session
                         .daemon
@@ -168,16 +172,7 @@ impl Hosts {
                 .await,
         )?;
         self.0.remove(&number);
-        self.0.extend(word.map(|word| {
-            (
-                number,
-                Word {
-                    sequence: word.sequence,
-                    text: text_of(&word.payload),
-                    time: word.time.into(),
-                },
-            )
-        }));
+        self.0.extend(word.map(|word| (number, word.into())));
         Ok(())
     }
 

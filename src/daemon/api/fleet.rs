@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::control::is_running;
 use crate::daemon::Daemon;
 use crate::daemon::scheduler::now;
 use crate::engine::Peer;
-use crate::job::{Diagnostic, Outcome, Severity};
+use crate::job::{Diagnostic, Severity};
 use crate::protocol::*;
 
 /// How many hosts of each definition a warning names.
@@ -28,9 +29,7 @@ impl Daemon {
         }
 
         let mut running = BTreeMap::<&str, usize>::new();
-        let going = engines
-            .active()
-            .filter(|run| run.outcome == Outcome::Running);
+        let going = engines.active().filter(|run| is_running(run));
         going
             .filter_map(|run| run.host.as_deref())
             .for_each(|host| *running.entry(host).or_default() += 1);

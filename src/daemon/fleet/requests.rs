@@ -78,10 +78,13 @@ impl Daemon {
         let (shared, local): (Vec<I>, Vec<I>) = items
             .into_iter()
             .partition(|item| self.engine.borrow().is_shared(job(item)));
-        let mut decided: Vec<(T, I)> = self.decide(|engine, now| {
+        let mut decided: Vec<(I, T)> = self.decide(|engine, now| {
             local
                 .into_iter()
-                .map(|item| (decision(engine, now, &item), item))
+                .map(|item| {
+                    let result = decision(engine, now, &item);
+                    (item, result)
+                })
                 .collect()
         });
 
@@ -89,7 +92,7 @@ impl Daemon {
             let result = self
                 .decide_about(job(&item), |engine, now| decision(engine, now, &item))
                 .await;
-            result.map(|result| (result, item))
+            result.map(|result| (item, result))
         };
         decided.extend(
             stream::iter(shared)
@@ -98,9 +101,6 @@ impl Daemon {
                 .try_collect::<Vec<_>>()
                 .await?,
         );
-        Ok(decided
-            .into_iter()
-            .map(|(result, item)| (item, result))
-            .collect())
+        Ok(decided)
     }
 }

@@ -5,21 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Engines;
 use super::ledger::Ledger;
 use super::member::{Member, Past};
+use crate::engine::agenda::merged;
 use crate::engine::{Action, Engine, JobView, Now};
 use crate::job::{Job, JobName, LedgerCopy, Outcome, Run, RunId, Stray};
-
-/// Two sorted series as one.
-fn merged<T, K: Ord>(
-    one: impl Iterator<Item = T>,
-    other: impl Iterator<Item = T>,
-    key: impl Fn(&T) -> K,
-) -> impl Iterator<Item = T> {
-    let (mut one, mut other) = (one.peekable(), other.peekable());
-    std::iter::from_fn(move || {
-        one.next_if(|one| other.peek().is_none_or(|other| key(one) <= key(other)))
-            .or_else(|| other.next())
-    })
-}
 
 /// The job that begins the workflow of `name`, or else itself.
 fn first_of<'a>(members: &'a BTreeMap<JobName, Member>, name: &'a JobName) -> &'a JobName {

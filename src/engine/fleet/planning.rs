@@ -82,10 +82,13 @@ impl Engines {
         let Some(ledger) = self.ledgers.get_mut(name) else {
             return;
         };
-        let is_spent = ledger.is_spent() && !self.busy.contains(name);
-        let wake = ledger
-            .next_look(now, &self.host)
-            .filter(|_| !is_spent && !self.busy.contains(name));
+        let is_busy = self.busy.contains(name);
+        let is_spent = !is_busy && ledger.is_spent();
+        let wake = if is_busy || is_spent {
+            None
+        } else {
+            ledger.next_look(now, &self.host)
+        };
         if let Some(old) = std::mem::replace(&mut ledger.wake, wake) {
             self.wakes.remove(&(old, name.clone()));
         }
